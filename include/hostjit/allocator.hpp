@@ -1,0 +1,26 @@
+// How an embedder supplies the memory for temporaries and results.
+#pragma once
+
+#include <cstddef>
+
+#include "hostjit/export.hpp"
+
+namespace hostjit {
+
+// Called from any thread that calls an executable or drops a result.
+class HOSTJIT_API Allocator {
+ public:
+  struct Request {
+    std::size_t bytes;  // never zero, and a multiple of `alignment`
+    std::size_t alignment;
+  };
+
+  virtual ~Allocator() = default;
+
+  // Returns null if there is no memory, which fails the call with a `RunError`.
+  virtual void* allocate(const Request& request) noexcept = 0;
+  // `request` is the one that gave `memory`.
+  virtual void release(void* memory, const Request& request) noexcept = 0;
+};
+
+}  // namespace hostjit

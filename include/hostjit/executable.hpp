@@ -1,0 +1,76 @@
+// Compiling a program, and calling the result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hostjit/allocator.hpp"
+#include "hostjit/export.hpp"
+#include "hostjit/program.hpp"
+#include "hostjit/tensor.hpp"
+
+namespace hostjit {
+
+enum class Engine : std::uint8_t { jit, interp };
+
+// How an `alloca` of static size gets its stack. One of dynamic size always takes `stacksave`.
+enum class AllocaLowering : std::uint8_t { automatic, hoist, stacksave };
+
+struct Options {
+  std::string device = "cpu";
+  Engine engine = Engine::jit;
+  AllocaLowering alloca_lowering = AllocaLowering::automatic;
+  // The most threads that one call uses. 0: as many as OpenMP offers the calling thread.
+  int threads = 0;
+  // Refuses a call whose temporaries and results would take more bytes than this.
+  std::optional<std::int64_t> memory_limit;
+  // Optimising passes to leave out, by name.
+  std::vector<std::string> skip_passes;
+  // Where temporaries and results come from. Null: the C library.
+  std::shared_ptr<Allocator> allocator;
+};
+
+struct Stats {
+  double compile_seconds = 0;  // IR to native code
+  std::int64_t kernels = 0;    // distinct ones
+  // The rest describes this thread's last call.
+  std::int64_t allocations = 0;  // requests to the allocator, results left out
+  std::int64_t peak_bytes = 0;   // needed for temporaries, on the stack too
+  std::int64_t live_bytes = 0;   // temporaries not released; 0 unless there is a leak
+};
+
+// A handle to compiled code. Any number of threads may call it at once. The code's memory is given
+// back with the last handle; results may outlive it.
+class HOSTJIT_API Executable {
+ public:
+  // Throws `ArgumentError` or `RunError`. A result that is a view of an argument has that
+  // argument's `owner()`.
+  std::vector<Datum> operator()(std::span<const Datum> arguments) const;
+  std::vector<Datum> operator()(std::initializer_list<Datum> arguments) const {
+    return (*this)(std::span(arguments.begin(), arguments.size()));
+  }
+
+  // The program as it was given to `compile`.
+  const Program& program() const;
+  Stats stats() const;
+
+ private:
+  friend Executable compile(const Program& program, const Options& options);
+  class State;
+  explicit Executable(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  std::shared_ptr<State> state_;
+};
+
+// Throws `ProgramError`.
+HOSTJIT_API Executable compile(const Program& program, const Options& options = {});
+
+// Releases the memory that is kept for later calls, and returns how many bytes that was.
+HOSTJIT_API std::int64_t trim();
+
+}  // namespace hostjit

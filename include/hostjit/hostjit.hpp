@@ -1,0 +1,10 @@
+// All of hostjit's C++ API.
+#pragma once
+
+#include "hostjit/allocator.hpp"
+#include "hostjit/builder.hpp"
+#include "hostjit/error.hpp"
+#include "hostjit/executable.hpp"
+#include "hostjit/inspect.hpp"
+#include "hostjit/program.hpp"
+#include "hostjit/tensor.hpp"

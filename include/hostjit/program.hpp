@@ -1,0 +1,75 @@
+// A program: one function in hostjit's IR, with its weights.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hostjit/export.hpp"
+#include "hostjit/tensor.hpp"
+
+namespace hostjit {
+
+namespace ir {
+class Function;
+}
+
+struct Parameter {
+  std::string name;  // without the `%`
+  std::string type;  // as in IR text: "f32[B, 64]"
+  DType dtype;
+  bool is_tensor;
+  bool is_inout;
+};
+
+// A value: a copy has a body of its own and shares the weights, and may go to another thread.
+class HOSTJIT_API Program {
+ public:
+  // An empty program, which is also what a move leaves behind.
+  Program() noexcept;
+  Program(const Program& other);
+  Program(Program&& other) noexcept;
+  Program& operator=(const Program& other);
+  Program& operator=(Program&& other) noexcept;
+  ~Program();
+
+  bool empty() const noexcept { return body_ == nullptr; }
+  std::vector<Parameter> parameters() const;
+
+  // The shape that each parameter must have (empty for a scalar) when the size symbols and `i64`
+  // parameters have these values. Keys are spelled as in IR text: "B", "%n". A parameter is left
+  // without a shape if one of its sizes is `?` or has a name with no value.
+  std::vector<std::optional<std::vector<std::int64_t>>> parameter_shapes(
+      const std::map<std::string, std::int64_t>& sizes) const;
+
+  // IR text that parses back to the same program.
+  std::string text() const;
+
+  // Writes IR text to `path` and, if there are large constants, their values beside it, with the
+  // extension `.safetensors`.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  friend struct ProgramAccess;
+  std::unique_ptr<ir::Function> body_;
+};
+
+struct ParseOptions {
+  // The function to take. By default the only one, or else `main`.
+  std::string entry;
+  // What errors call the text. Weight files are looked for in this path's folder.
+  std::string file_name = "<text>";
+  // Tensors for `constant(name="…")`. They are copied.
+  std::map<std::string, Tensor, std::less<>> weights;
+};
+
+// Both throw `ProgramError`.
+HOSTJIT_API Program parse(std::string_view text, const ParseOptions& options = {});
+HOSTJIT_API Program load(const std::filesystem::path& path, const std::string& entry = {});
+
+}  // namespace hostjit

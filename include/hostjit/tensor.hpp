@@ -1,0 +1,63 @@
+// The data that goes into and comes out of a call.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+
+#include "hostjit/export.hpp"
+
+namespace hostjit {
+
+enum class DType : std::uint8_t { f32, f64, f16, bf16, i8, u8, i32, i64, boolean };
+
+// The dtype's name in IR text, such as "f32" or "bool".
+HOSTJIT_API std::string_view name_of(DType dtype);
+HOSTJIT_API std::optional<DType> dtype_named(std::string_view name);
+// Bytes per element.
+HOSTJIT_API std::int64_t size_of(DType dtype);
+
+inline constexpr std::size_t max_rank = 12;
+
+// A strided view of host memory. Copies share the memory. Strides count elements, and may be zero
+// or negative.
+class HOSTJIT_API Tensor {
+ public:
+  // Views `data`; empty `strides` mean row-major. `owner`, if given, keeps the memory alive.
+  Tensor(DType dtype, void* data, std::span<const std::int64_t> shape,
+         std::span<const std::int64_t> strides = {}, std::shared_ptr<void> owner = {});
+
+  // A row-major tensor with new, uninitialised memory.
+  static Tensor empty(DType dtype, std::span<const std::int64_t> shape);
+
+  DType dtype() const { return dtype_; }
+  std::size_t rank() const { return rank_; }
+  std::span<const std::int64_t> shape() const { return {shape_.data(), rank_}; }
+  std::span<const std::int64_t> strides() const { return {strides_.data(), rank_}; }
+  void* data() const { return data_; }
+  const std::shared_ptr<void>& owner() const { return owner_; }
+  std::int64_t element_count() const;
+
+  // Whether the elements lie in row-major order with no gaps.
+  bool is_dense() const;
+  // A row-major copy in new memory.
+  Tensor clone() const;
+
+ private:
+  DType dtype_;
+  std::size_t rank_;
+  void* data_;
+  std::array<std::int64_t, max_rank> shape_{};
+  std::array<std::int64_t, max_rank> strides_{};
+  std::shared_ptr<void> owner_;
+};
+
+// An argument or a result: a tensor, or one of the scalars `i64`, `f64` and `bool`.
+using Datum = std::variant<Tensor, std::int64_t, double, bool>;
+
+}  // namespace hostjit

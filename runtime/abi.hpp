@@ -1,0 +1,76 @@
+// What compiled code and the runtime agree on: the per-call context, and the C functions that the
+// code reaches by symbol. Compiled code holds no address of its own.
+#pragma once
+
+#include <cstdint>
+
+namespace hostjit::runtime {
+
+class Workspace;
+struct Block;  // a counted heap buffer; null stands for memory that is not the code's to free
+
+// Kernels return these, or-ed together; zero is success.
+enum KernelStatus : std::int32_t {
+  index_out_of_range = 1,
+  division_by_zero = 2,
+};
+
+// Computes the work items [begin, end). `arguments` holds pointers, integers and the bits of
+// doubles.
+using Kernel = std::int32_t (*)(const std::int64_t* arguments, std::int64_t begin,
+                                std::int64_t end);
+
+// Work of fewer units than this stays on the calling thread. A unit is about one f32 addition on
+// one element in cache.
+inline constexpr std::int64_t min_parallel_work = 1 << 16;
+
+// The stack that allocas may take in one call. Larger ones go to the heap.
+inline constexpr std::int64_t stack_budget = std::int64_t{64} << 10;
+
+inline constexpr std::int64_t buffer_alignment = 64;
+
+// One for each call.
+struct Context {
+  void* const* weights = nullptr;
+  // Holds the values that pass between the parts of a long host function.
+  std::int64_t* frame = nullptr;
+  Workspace* workspace = nullptr;
+  std::int64_t threads = 0;
+  // The bytes of allocas, now and at most.
+  std::int64_t stack_bytes = 0;
+  std::int64_t stack_peak = 0;
+  // A failed call returns the number of the check that failed, and leaves two details here.
+  std::int64_t details[2] = {};
+};
+
+// `arguments` has one word for a scalar, and data, sizes and strides for a tensor. `results` is the
+// same, with the tensor's `Block*` before its data. Returns zero on success.
+using Entry = std::int32_t (*)(Context* context, const std::int64_t* arguments,
+                               std::int64_t* results);
+
+extern "C" {
+
+// Runs `items` work items of about `work_per_item` units each, on the thread pool if that pays.
+std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::int64_t* arguments,
+                                  std::int64_t items, std::int64_t work_per_item);
+
+// C = A B over a batch, for any strides. `arguments` is A, B, C; m, n, k; the row and column
+// strides of A, B and C; the number of batch dimensions; and for each its size and its stride in A,
+// B and C. Returns nonzero if there is no memory to repack an operand.
+std::int32_t hostjit_matmul_f32(Context* context, const std::int64_t* arguments);
+std::int32_t hostjit_matmul_f64(Context* context, const std::int64_t* arguments);
+
+// These three return null if there is no memory, or if the call's limit would be passed.
+void* hostjit_arena(Context* context, std::int64_t bytes);
+Block* hostjit_alloc(Context* context, std::int64_t bytes);
+Block* hostjit_alloc_pooled(Context* context, std::int64_t bytes);
+// These two accept null.
+void hostjit_retain(Block* block);
+void hostjit_release(Context* context, Block* block);
+
+// Finds the strides that show a tensor in another shape with no copy; returns zero if none do.
+// `arguments` is the rank, sizes and strides; the new rank and sizes; and room for the new strides.
+std::int32_t hostjit_view_strides(std::int64_t* arguments);
+}
+
+}  // namespace hostjit::runtime

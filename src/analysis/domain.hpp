@@ -1,0 +1,73 @@
+// The iteration space of a fusion group: which operations can be computed in one loop nest, and
+// which axis each dimension of each value runs along. The fuser asks; the kernel builder reads.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/function.hpp"
+
+namespace hostjit::analysis {
+
+// For each dimension of a value, its axis.
+using AxisMap = std::vector<int>;
+// A dimension of constant size 1, or one that an index operand or a product's inner loop addresses.
+inline constexpr int no_axis = -1;
+
+// Whether this is a `matmul` or `linear` by a constant f32 or f64 matrix, which kernels compute
+// from a packed copy. Other products go to BLAS.
+bool is_packed_product(const ir::Operation& operation);
+
+// Whether a kernel can compute it: a packed product, or any other operation that computes a tensor
+// but `concat`.
+bool is_kernel_operation(const ir::Operation& operation);
+
+// Axes are "kept" or "reduced". All reductions and row operations of a group work along all the
+// reduced axes. A stored value covers every kept axis, and either all reduced axes or none. A group
+// holds at most one packed product, whose result covers every axis, and then has no reduced axes. A
+// `cumsum` shares its group with no reduction and no other row operation.
+class Domain {
+ public:
+  // The domain of the group whose last operation, which is stored, is `last`.
+  explicit Domain(const ir::Operation& last);
+
+  // Takes in an operation that comes before all members and whose result they use, unless it does
+  // not fit. `stored`: the result is also needed outside.
+  bool absorb(const ir::Operation& producer, bool stored);
+
+  // The domain of a `fused` operation or of a lone kernel operation; none if it is no valid group.
+  static std::optional<Domain> of(const ir::Operation& operation);
+
+  // The size of each axis; none is the constant 1.
+  const std::vector<ir::Size>& extents() const { return extents_; }
+  // In the order of the dimensions that reductions name, less those of constant size 1.
+  const std::vector<int>& reduced_axes() const { return reduced_; }
+  const AxisMap& result_map(const ir::Operation& member) const;
+  // Empty for a scalar. A packed product's weight has no axes; its bias has the result's last one.
+  const AxisMap& operand_map(const ir::Operation& member, std::size_t operand) const;
+
+ private:
+  struct Member {
+    const ir::Operation* operation;
+    AxisMap result;
+    std::vector<AxisMap> operands;
+  };
+
+  bool join(const ir::Operation& operation, const AxisMap& result, bool stored);
+  std::optional<AxisMap> reduced_operand(const ir::Operation& operation, const AxisMap& result);
+  bool set_reduced(const std::vector<int>& axes);
+  int new_axis(ir::Size extent);
+  bool covers_kept_axes(const AxisMap& map) const;
+  bool can_store(const AxisMap& map) const;
+  const Member& member(const ir::Operation& operation) const;
+
+  std::vector<ir::Size> extents_;
+  std::vector<int> reduced_;
+  std::vector<Member> members_;
+  std::vector<AxisMap> stored_;
+  bool reduces_ = false;
+  bool scans_ = false;
+  bool multiplies_ = false;
+};
+
+}  // namespace hostjit::analysis

@@ -1,0 +1,92 @@
+#include "base/element.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace hostjit {
+namespace {
+
+template <typename T>
+T load(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <typename T>
+void store(void* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+template <typename T>
+T convert(Number value) {
+  return std::visit([](auto number) { return static_cast<T>(number); }, value);
+}
+
+std::int64_t to_integer(Number value) {
+  const double* real = std::get_if<double>(&value);
+  if (real != nullptr && !(std::abs(*real) < 0x1p63)) {
+    return std::numeric_limits<std::int64_t>::min();
+  }
+  return convert<std::int64_t>(value);
+}
+
+std::uint16_t to_bfloat16(float value) {
+  if (std::isnan(value)) {
+    return 0x7FC0;
+  }
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return static_cast<std::uint16_t>((bits + 0x7FFFU + ((bits >> 16U) & 1U)) >> 16U);
+}
+
+}  // namespace
+
+Number read_element(DType dtype, const void* address) {
+  switch (dtype) {
+    case DType::f32:
+      return double{load<float>(address)};
+    case DType::f64:
+      return load<double>(address);
+    case DType::f16:
+      return static_cast<double>(load<_Float16>(address));
+    case DType::bf16:
+      return double{std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(address)} << 16U)};
+    case DType::i8:
+      return std::int64_t{load<std::int8_t>(address)};
+    case DType::u8:
+      return std::int64_t{load<std::uint8_t>(address)};
+    case DType::i32:
+      return std::int64_t{load<std::int32_t>(address)};
+    case DType::i64:
+      return load<std::int64_t>(address);
+    case DType::boolean:
+      break;
+  }
+  return load<std::uint8_t>(address) != 0;
+}
+
+void write_element(DType dtype, void* address, Number value) {
+  switch (dtype) {
+    case DType::f32:
+      return store(address, convert<float>(value));
+    case DType::f64:
+      return store(address, convert<double>(value));
+    case DType::f16:
+      return store(address, static_cast<_Float16>(convert<float>(value)));
+    case DType::bf16:
+      return store(address, to_bfloat16(convert<float>(value)));
+    case DType::i8:
+    case DType::u8:
+      return store(address, static_cast<std::uint8_t>(to_integer(value)));
+    case DType::i32:
+      return store(address, static_cast<std::int32_t>(to_integer(value)));
+    case DType::i64:
+      return store(address, to_integer(value));
+    case DType::boolean:
+      return store(address, convert<bool>(value));
+  }
+}
+
+}  // namespace hostjit

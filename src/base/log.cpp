@@ -1,0 +1,34 @@
+#include "base/log.hpp"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+
+namespace hostjit {
+namespace {
+
+// Not in spdlog's registry, which belongs to the embedder.
+spdlog::logger make_logger() {
+  const char* setting = std::getenv("HOSTJIT_LOG");
+  std::string level = setting != nullptr ? setting : "off";
+  std::ranges::transform(level, level.begin(), [](unsigned char c) { return std::tolower(c); });
+  spdlog::logger logger("hostjit", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  logger.set_level(spdlog::level::from_str(level));
+  return logger;
+}
+
+spdlog::logger& logger() {
+  static spdlog::logger instance = make_logger();
+  return instance;
+}
+
+}  // namespace
+
+bool debug_log_enabled() { return logger().should_log(spdlog::level::debug); }
+
+void debug_log(std::string_view message) { logger().debug(message); }
+
+}  // namespace hostjit

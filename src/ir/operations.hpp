@@ -1,0 +1,92 @@
+// The one table of operations. The parser, the printer, the builder and the analyses read it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace hostjit::ir {
+
+enum class Opcode : std::uint8_t {
+  // clang-format off
+  add, sub, mul, div, floordiv, rem, pow, neg, abs, exp, log, sqrt, rsqrt, tanh, erf, sigmoid, relu,
+  gelu, sin, cos, maximum, minimum, eq, ne, lt, le, gt, ge, and_, or_, not_, where, cast, copy,
+  sum, mean, amax, amin, argmax, softmax, cumsum, layer_norm,
+  matmul, linear,
+  reshape, view, permute, slice, select, expand, shard,
+  full, arange, concat, index_select, index,
+  size, item, load, viewable,
+  constant, alloc, alloca, retain, dealloc, store, assert_,
+  fused, if_, for_, while_, alloca_scope,
+  yield, cond, return_,
+  // clang-format on
+};
+
+enum class Category : std::uint8_t {
+  elementwise,  // broadcasts its operands; on scalars alone it gives a scalar
+  reduction,    // removes dimensions, or with `keepdim` makes them 1
+  row,          // works along some dimensions and keeps the shape
+  matrix,
+  creation,    // makes a new tensor in another way
+  view,        // the result aliases operand 0 (`reshape`: unless strides force a copy)
+  query,       // gives a scalar
+  memory,      // makes, shares or ends storage without computing anything
+  effect,      // has no result, and is never dropped
+  region,      // holds blocks
+  terminator,  // ends a block
+};
+
+// How an element-wise operation gets from its operands' promoted dtype to its own.
+enum class Promotion : std::uint8_t {
+  same,        // computes in the promoted dtype, and gives it
+  numeric,     // as `same`, but refuses bool
+  bitwise,     // as `same`, but refuses floats
+  floating,    // integers and bools become f32, or f64 if all operands are scalars
+  comparison,  // computes in the promoted dtype, and gives bool
+};
+
+enum class AttributeKind : std::uint8_t {
+  integer,
+  integers,
+  size,
+  sizes,
+  boolean,
+  real,
+  dtype,
+  text
+};
+
+struct AttributeSpec {
+  std::string_view name;
+  AttributeKind kind;
+  bool required = false;
+};
+
+class Inference;
+
+struct OperationInfo {
+  static constexpr int any_number = 1 << 20;
+
+  Opcode opcode;
+  std::string_view name;
+  Category category;
+  int min_operands;
+  int max_operands;
+  // The shape rule. Null for operations with regions and for terminators, which the builder knows.
+  void (*infer)(Inference&) = nullptr;
+  std::vector<AttributeSpec> attributes = {};
+  Promotion promotion = Promotion::same;
+  // Costs many instructions an element, so that fusion does not compute it twice.
+  bool expensive = false;
+
+  // Whether it computes a new tensor, and so takes `out=`.
+  bool computes() const { return category <= Category::creation; }
+};
+
+std::span<const OperationInfo> all_operations();
+const OperationInfo& info(Opcode opcode);
+std::optional<Opcode> opcode_named(std::string_view name);
+
+}  // namespace hostjit::ir

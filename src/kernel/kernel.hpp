@@ -1,0 +1,2 @@
+// The kernel IR.
+#pragma once

@@ -1,0 +1,33 @@
+// The passes. Each reads a function and makes a new one that gives the same results.
+#pragma once
+
+#include <memory>
+
+#include "ir/function.hpp"
+
+namespace hostjit::passes {
+
+using FunctionPtr = std::unique_ptr<ir::Function>;
+
+// Marks every tensor parameter `dense`.
+FunctionPtr assume_dense_arguments(const ir::Function& function);
+// Drops what an earlier compilation assumed or planned: `dense`, and the places of buffers.
+FunctionPtr forget_assumptions(const ir::Function& function);
+// Marks the carried tensors that are row-major in every iteration.
+FunctionPtr infer_layouts(const ir::Function& function);
+// Leaves only operations that a kernel, BLAS or host arithmetic can do.
+FunctionPtr decompose(const ir::Function& function);
+// Folds constants, and drops identities, repeats and unused operations.
+FunctionPtr simplify(const ir::Function& function);
+FunctionPtr hoist_invariants(const ir::Function& function);
+FunctionPtr fuse(const ir::Function& function);
+// Gives every computing operation destinations that do not overlap its operands.
+FunctionPtr insert_allocs(const ir::Function& function);
+FunctionPtr insert_deallocs(const ir::Function& function);
+FunctionPtr inline_scopes(const ir::Function& function);
+// Lets an operation write over an operand that dies with it.
+FunctionPtr reuse_buffers(const ir::Function& function);
+FunctionPtr promote_allocas(const ir::Function& function);
+FunctionPtr plan_memory(const ir::Function& function);
+
+}  // namespace hostjit::passes

@@ -1,0 +1,17 @@
+// Reads IR text. Faults are `ProgramError`s that show their place.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "hostjit/program.hpp"
+#include "ir/function.hpp"
+
+namespace hostjit::text {
+
+inline constexpr std::size_t max_text_bytes = std::size_t{256} << 20U;
+
+// Checks every function in the text, and returns the entry.
+std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options = {});
+
+}  // namespace hostjit::text

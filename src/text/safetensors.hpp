@@ -1,0 +1,23 @@
+// Reads and writes the safetensors files that hold a program's weights.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "hostjit/tensor.hpp"
+
+namespace hostjit::text {
+
+using NamedTensors = std::map<std::string, Tensor, std::less<>>;
+
+// The tensors are dense, aligned to their dtype, and keep their memory alive. Those of dtypes that
+// hostjit lacks are left out. A missing or damaged file is a `ProgramError` that names it.
+NamedTensors read_safetensors(const std::filesystem::path& path);
+
+// The tensors must be dense. Replaces the file in one step, so that readers of the old one are
+// safe.
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
+
+}  // namespace hostjit::text

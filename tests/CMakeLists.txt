@@ -1,0 +1,30 @@
+# One test program for each folder. It links the room that it tests, and the parser to state inputs.
+find_package(doctest REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(doctest_main STATIC main.cpp)
+target_link_libraries(doctest_main PUBLIC doctest::doctest)
+target_include_directories(doctest_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(doctest_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+function(hostjit_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${folder} ${sources})
+  target_link_libraries(test_${folder} PRIVATE doctest_main ${ARGN})
+  # Tests are built far more often than their own code is run.
+  target_compile_options(test_${folder} PRIVATE -O0)
+  add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+hostjit_tests(ir hostjit_text)
+hostjit_tests(text hostjit_text)
+hostjit_tests(analysis hostjit_analysis hostjit_text)
+hostjit_tests(interp hostjit_interp hostjit_text)
+hostjit_tests(passes hostjit_passes hostjit_text)
+hostjit_tests(kernel hostjit_kernel hostjit_text)
+hostjit_tests(runtime hostjit_runtime)
+hostjit_tests(jit hostjit_api)
+hostjit_tests(api hostjit Threads::Threads)
