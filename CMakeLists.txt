@@ -20,11 +20,13 @@ hostjit_room(passes src/passes USES hostjit_analysis hostjit_interp)
 hostjit_room(kernel src/kernel USES hostjit_analysis)
 hostjit_room(jit jit USES hostjit_kernel hostjit_runtime PRIVATELY hostjit::llvm)
 hostjit_room(api src/api USES hostjit_text hostjit_passes hostjit_jit)
-target_compile_definitions(hostjit_api_objects PRIVATE HOSTJIT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(hostjit_api PRIVATE HOSTJIT_VERSION="${PROJECT_VERSION}")
 
-add_library(hostjit SHARED $<TARGET_OBJECTS:hostjit_api_objects> $<TARGET_OBJECTS:hostjit_base_objects>)
+add_library(hostjit SHARED include/hostjit/hostjit.hpp)
 add_library(hostjit::hostjit ALIAS hostjit)
 target_link_libraries(hostjit PRIVATE hostjit_api)
+set_target_properties(hostjit PROPERTIES
+  LINKER_LANGUAGE CXX LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,hostjit_api,hostjit_base")
 target_include_directories(hostjit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(hostjit PUBLIC cxx_std_20)
 
