@@ -15,12 +15,18 @@ struct Lifetime {
   std::int64_t end;
 };
 
-// The size of each buffer, under one assignment of the symbols.
+// The size of each buffer, under one assignment of the symbols. A size may be zero. The functions
+// below throw `Error` where a stack of buffers would pass 2^63 bytes.
 using SizeSample = std::vector<std::int64_t>;
 
 // A plan is an order of the buffers, bottom first: each lies right above the highest of the earlier
 // ones that it is live together with. Any order is a valid plan for any sizes.
 using StackingOrder = std::vector<std::size_t>;
+
+// Step budgets: some tens of milliseconds at worst, and some tenths of a second. Either is cut down
+// for few buffers, which have few orders to try.
+inline constexpr std::int64_t ordinary_step_budget = 8'000'000;
+inline constexpr std::int64_t thorough_step_budget = 200'000'000;
 
 // An order whose height is close to the lower bound in every sample: it minimises the worst ratio.
 // It searches only while the plan is above the bound, for at most `step_budget` steps of a few
