@@ -1,13 +1,16 @@
 #include "analysis/offsets.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <limits>
 #include <map>
 #include <optional>
 #include <utility>
 
+#include "analysis/planner/backtrack.hpp"
 #include "analysis/planner/problem.hpp"
+#include "analysis/planner/reinsert.hpp"
 #include "analysis/planner/skyline.hpp"
 
 namespace hostjit::analysis {
@@ -16,6 +19,11 @@ namespace {
 using planner::Sample;
 using planner::Timeline;
 using Supports = std::vector<std::vector<std::size_t>>;
+
+constexpr std::int64_t buffers_for_full_budget = 100;
+// Samples are blended with those up to this many places further on in the list.
+constexpr std::size_t farthest_blend = 2;
+constexpr double blend_allowance = 0.005;
 
 std::vector<std::int64_t> stack(const Supports& below, const SizeSample& sizes,
                                 const StackingOrder& order) {
@@ -46,69 +54,148 @@ std::vector<Sample> distinct_samples(const Timeline& timeline,
   return result;
 }
 
-// The best of the orders offered so far.
-class BestPlan {
- public:
-  BestPlan(std::span<const Lifetime> lifetimes, std::span<const Sample> samples)
-      : lifetimes_(lifetimes), samples_(samples) {}
-
-  void offer(StackingOrder order) {
-    const Supports below = supports(lifetimes_, order);
-    double excess = 0;
-    std::int64_t height = 0;
-    for (const auto& [sizes, bound] : samples_) {
-      const std::vector<std::int64_t> places = stack(below, sizes, order);
-      height = 0;
-      for (const std::size_t buffer : order) {
-        height = std::max(height, planner::add_bytes(places[buffer], sizes[buffer]));
+// The peak moves from one part of a program to another between samples, and a plan fitted to both
+// ends can be poor just there. Each blend weighs two samples equally, relative to their bounds.
+std::vector<Sample> with_blends(const Timeline& timeline, const std::vector<Sample>& samples) {
+  const auto half = [](const Sample& sample, std::size_t buffer) {
+    const double share =
+        static_cast<double>(sample.sizes[buffer]) / static_cast<double>(sample.bound);
+    return static_cast<std::int64_t>(std::ceil(share * 0x1p30));
+  };
+  std::vector<Sample> result = samples;
+  for (std::size_t distance = 1; distance <= farthest_blend; ++distance) {
+    for (std::size_t first = 0; first + distance < samples.size(); ++first) {
+      SizeSample sizes(timeline.spans.size());
+      for (std::size_t buffer = 0; buffer < sizes.size(); ++buffer) {
+        sizes[buffer] = half(samples[first], buffer) + half(samples[first + distance], buffer);
       }
-      excess = std::max(excess, static_cast<double>(height - bound) / static_cast<double>(bound));
+      const std::int64_t bound = peak(timeline, sizes);
+      result.push_back({std::move(sizes), bound});
     }
-    if (excess < excess_) {
-      excess_ = excess;
-      height_ = height;
-      order_ = std::move(order);
+  }
+  return result;
+}
+
+// Few buffers have few orders worth trying.
+std::int64_t scaled_budget(std::int64_t steps, std::size_t buffers) {
+  constexpr std::int64_t full = buffers_for_full_budget;
+  const auto count = static_cast<std::int64_t>(buffers);
+  return count >= full ? steps : steps / (full * full) * count * count;
+}
+
+class Planner {
+ public:
+  Planner(std::span<const Lifetime> lifetimes, std::span<const SizeSample> samples)
+      : lifetimes_(lifetimes),
+        timeline_(lifetimes),
+        samples_(distinct_samples(timeline_, samples)) {
+    if (samples_.empty()) {
+      // Nothing is known of the sizes, so take them to be equal.
+      const SizeSample ones(lifetimes.size(), 1);
+      samples_.push_back({ones, peak(timeline_, ones)});
     }
   }
 
-  bool meets_bound() const { return excess_ == 0; }
-  const StackingOrder& order() const { return order_; }
-  // In the last sample.
-  std::int64_t height() const { return height_; }
+  StackingOrder plan(std::int64_t steps) {
+    start();
+    if (samples_.size() == 1) {
+      planner::Budget budget(steps);
+      search(budget);
+    } else {
+      planner::Budget budget(steps - steps / 4);
+      search(budget);
+      budget.add(steps / 4);
+      search_between_samples(budget);
+    }
+    return best_.order;
+  }
 
  private:
-  std::span<const Lifetime> lifetimes_;
-  std::span<const Sample> samples_;
-  StackingOrder order_;
-  double excess_ = std::numeric_limits<double>::infinity();
-  std::int64_t height_ = 0;
-};
+  struct Plan {
+    StackingOrder order;
+    double excess = std::numeric_limits<double>::infinity();  // The worst of height / bound - 1.
+    std::int64_t height = 0;                                  // In the last sample.
+  };
 
-// Long lives go to the bottom, where they split no free space; among equals, large buffers do.
-StackingOrder longest_first(const Timeline& timeline, const SizeSample& sizes) {
-  return planner::sorted_by(sizes.size(), [&](std::size_t buffer) {
-    return std::pair(timeline.sections - timeline.spans[buffer].length(), -sizes[buffer]);
-  });
-}
+  Plan measure(StackingOrder order) const {
+    const Supports below = supports(lifetimes_, order);
+    Plan plan{.order = std::move(order), .excess = 0};
+    for (const auto& [sizes, bound] : samples_) {
+      const std::vector<std::int64_t> places = stack(below, sizes, plan.order);
+      plan.height = 0;
+      for (std::size_t buffer = 0; buffer < sizes.size(); ++buffer) {
+        plan.height = std::max(plan.height, planner::add_bytes(places[buffer], sizes[buffer]));
+      }
+      plan.excess = std::max(plan.excess,
+                             static_cast<double>(plan.height - bound) / static_cast<double>(bound));
+    }
+    return plan;
+  }
+
+  void offer(std::optional<StackingOrder> order, double allowance = 0) {
+    if (!order || *order == best_.order) {
+      return;
+    }
+    if (Plan plan = measure(std::move(*order)); plan.excess < best_.excess + allowance) {
+      best_ = std::move(plan);
+    }
+  }
+
+  template <typename Key>
+  void offer_skyline(const Key& preference) {
+    const SizeSample& sizes = samples_.back().sizes;
+    offer(
+        planner::stack_on_skyline(timeline_, sizes, planner::sorted_by(sizes.size(), preference)));
+  }
+
+  // Earliest first suits chains; longest first suits nested and tangled lives.
+  void start() {
+    const std::vector<planner::Span>& spans = timeline_.spans;
+    offer_skyline([&](std::size_t buffer) {
+      return std::pair(spans[buffer].begin, timeline_.sections - spans[buffer].end);
+    });
+    if (best_.excess > 0) {
+      offer_skyline([&](std::size_t buffer) {
+        return std::pair(timeline_.sections - spans[buffer].length(),
+                         -samples_.back().sizes[buffer]);
+      });
+    }
+  }
+
+  void search(planner::Budget& budget) {
+    if (best_.excess == 0) {
+      return;
+    }
+    if (samples_.size() == 1 && budget.affords(planner::least_steps_to_backtrack(timeline_))) {
+      offer(planner::backtrack(timeline_, samples_.front(), best_.height, budget));
+    } else {
+      offer(planner::reinsert(timeline_, samples_, best_.order, budget));
+    }
+  }
+
+  void search_between_samples(planner::Budget& budget) {
+    const std::size_t steps_to_blend = 8 * farthest_blend * samples_.size() * lifetimes_.size();
+    if (budget.affords(steps_to_blend)) {
+      budget.spend(steps_to_blend);
+      offer(planner::reinsert(timeline_, with_blends(timeline_, samples_), best_.order, budget),
+            blend_allowance);
+    }
+  }
+
+  std::span<const Lifetime> lifetimes_;
+  Timeline timeline_;
+  std::vector<Sample> samples_;
+  Plan best_;
+};
 
 }  // namespace
 
 StackingOrder plan_order(std::span<const Lifetime> lifetimes, std::span<const SizeSample> samples,
-                         [[maybe_unused]] std::int64_t step_budget) {
-  const Timeline timeline(lifetimes);
-  std::vector<Sample> distinct = distinct_samples(timeline, samples);
+                         std::int64_t step_budget) {
   if (lifetimes.empty()) {
     return {};
   }
-  if (distinct.empty()) {
-    // Nothing is known of the sizes, so take them to be equal.
-    SizeSample ones(lifetimes.size(), 1);
-    distinct.push_back({ones, peak(timeline, ones)});
-  }
-  BestPlan best(lifetimes, distinct);
-  const SizeSample& sizes = distinct.front().sizes;
-  best.offer(planner::stack_on_skyline(timeline, sizes, longest_first(timeline, sizes)));
-  return best.order();
+  return Planner(lifetimes, samples).plan(scaled_budget(step_budget, lifetimes.size()));
 }
 
 Supports supports(std::span<const Lifetime> lifetimes, const StackingOrder& order) {

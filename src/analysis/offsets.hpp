@@ -25,12 +25,14 @@ using StackingOrder = std::vector<std::size_t>;
 
 // Step budgets: some tens of milliseconds at worst, and some tenths of a second. Either is cut down
 // for few buffers, which have few orders to try.
-inline constexpr std::int64_t ordinary_step_budget = 8'000'000;
-inline constexpr std::int64_t thorough_step_budget = 200'000'000;
+inline constexpr std::int64_t ordinary_step_budget = 6'000'000;
+inline constexpr std::int64_t thorough_step_budget = 120'000'000;
 
 // An order whose height is close to the lower bound in every sample: it minimises the worst ratio.
 // It searches only while the plan is above the bound, for at most `step_budget` steps of a few
-// nanoseconds each. Equal input gives equal output.
+// nanoseconds each. Steps left over go to the sizes halfway between neighbouring samples, for which
+// the samples themselves may lose half a percent: list them from small to large. Equal input gives
+// equal output.
 StackingOrder plan_order(std::span<const Lifetime> lifetimes, std::span<const SizeSample> samples,
                          std::int64_t step_budget);
 

@@ -57,6 +57,7 @@ class Budget {
   void spend(std::size_t steps) { steps_ -= static_cast<std::int64_t>(steps); }
   bool affords(std::size_t steps) const { return steps_ >= static_cast<std::int64_t>(steps); }
   bool spent() const { return steps_ <= 0; }
+  void add(std::int64_t steps) { steps_ += steps; }
 
  private:
   std::int64_t steps_;
