@@ -1,0 +1,109 @@
+// The only place that starts threads. They are OpenMP's, so that PyTorch and we share one pool.
+#include "runtime/cpu/parallel.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/cpu/blas.hpp"
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
+namespace hostjit::runtime {
+namespace {
+
+// libgomp ends the process when it cannot start a thread, so an absurd request is cut to this.
+constexpr std::int64_t max_threads_per_processor = 4;
+
+// TSan cannot see the synchronisation inside libgomp.
+#ifdef __SANITIZE_THREAD__
+void happens_before(void* event) { __tsan_release(event); }
+void happens_after(void* event) { __tsan_acquire(event); }
+#else
+void happens_before(void* /*event*/) {}
+void happens_after(void* /*event*/) {}
+#endif
+
+struct Job {
+  Kernel kernel;
+  const std::int64_t* arguments;
+  std::int64_t items;
+  std::int64_t shares;
+  std::atomic<std::int32_t> status = 0;
+};
+
+int team_size(const Context& context) {
+  const int offered = omp_get_max_threads();
+  if (context.threads <= 0) {
+    return offered;
+  }
+  static const std::int64_t limit = max_threads_per_processor * omp_get_num_procs();
+  return static_cast<int>(std::min(context.threads, std::max<std::int64_t>(limit, offered)));
+}
+
+// A thread gets the same range on every call, and so finds its part of the data in its own cache.
+void run_share(Job& job) {
+  happens_after(&job.kernel);
+  // OpenMP may give fewer threads than were asked for.
+  const std::int64_t shares = std::min<std::int64_t>(job.shares, omp_get_num_threads());
+  const std::int64_t share = omp_get_thread_num();
+  const auto start_of = [&](std::int64_t index) {
+    return index * (job.items / shares) + std::min(index, job.items % shares);
+  };
+  if (share < shares) {
+    if (const auto status = job.kernel(job.arguments, start_of(share), start_of(share + 1))) {
+      job.status.fetch_or(status, std::memory_order_relaxed);
+    }
+  }
+  happens_before(&job.status);
+}
+
+// Not instrumented: the compiler hands `job` to the team through memory that no annotation covers.
+__attribute__((no_sanitize("thread"))) void run_team(Job& job, int threads) {
+  happens_before(&job.kernel);
+#pragma omp parallel num_threads(threads)
+  run_share(job);
+  happens_after(&job.status);
+}
+
+// After `fork`, libgomp would wait for ever on threads that the child lacks. Ending them first lets
+// both processes start new ones.
+void survive_fork() {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+}
+
+}  // namespace
+
+int default_threads() { return omp_get_max_threads(); }
+
+std::int64_t threads_for(const Context& context, std::int64_t work) {
+  if (work < min_parallel_work || omp_in_parallel() != 0) {
+    return 1;
+  }
+  return std::min<std::int64_t>(team_size(context), work / (min_parallel_work / 2));
+}
+
+std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::int64_t* arguments,
+                                  std::int64_t items, std::int64_t work_per_item) {
+  if (items <= 0) {
+    return 0;
+  }
+  const std::int64_t shares =
+      std::min(items, threads_for(*context, saturating_product(items, work_per_item)));
+  if (shares == 1) {
+    return kernel(arguments, 0, items);
+  }
+  survive_fork();
+  // The whole team runs even if some have no share: libgomp ends the threads that a team leaves
+  // out, and the next large job would have to start them again.
+  Job job{kernel, arguments, items, shares};
+  run_team(job, team_size(*context));
+  return job.status.load(std::memory_order_relaxed);
+}
+
+}  // namespace hostjit::runtime

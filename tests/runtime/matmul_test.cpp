@@ -1,0 +1,193 @@
+// The operands are small integers, so that every order of summation gives the same exact result.
+#include <cblas.h>
+#include <doctest/doctest.h>
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "runtime/abi.hpp"
+
+namespace hostjit::runtime {
+namespace {
+
+using Index = std::int64_t;
+using Four = std::array<Index, 4>;  // two batch dimensions, rows and columns
+
+Index word(const void* pointer) { return reinterpret_cast<Index>(pointer); }
+
+template <typename T>
+struct Operand {
+  // `wild` permutes, pads and reverses the dimensions, and broadcasts those of an input.
+  Operand(const Four& sizes, bool wild, bool is_input, std::mt19937& random) {
+    const auto sometimes = [&] { return wild && random() % 5 == 0; };
+    std::array order{3, 2, 1, 0};
+    if (sometimes()) {
+      std::shuffle(order.begin(), order.end(), random);
+    } else if (wild && random() % 2 == 0) {
+      std::swap(order[0], order[1]);
+    }
+    Index extent = 1;
+    for (const int dim : order) {
+      if (wild && sizes[dim] == 1) {
+        strides[dim] = static_cast<Index>(random() % 7) - 3;
+      } else if (!is_input || !(sometimes() || (dim < 2 && random() % 3 == 0))) {
+        strides[dim] = extent + (sometimes() ? 1 : 0);
+        extent = strides[dim] * std::max<Index>(sizes[dim], 1);
+        if (sometimes() && sizes[dim] > 0) {
+          origin += strides[dim] * (sizes[dim] - 1);
+          strides[dim] = -strides[dim];
+        }
+      }
+    }
+    memory.assign(extent, std::numeric_limits<T>::quiet_NaN());
+    if (is_input) {
+      std::ranges::generate(memory, [&] { return static_cast<T>(random() % 7) - 3; });
+    }
+  }
+
+  T* at(Index outer, Index inner, Index row, Index column) {
+    return memory.data() + origin + outer * strides[0] + inner * strides[1] + row * strides[2] +
+           column * strides[3];
+  }
+
+  Four strides{};
+  Index origin = 0;
+  std::vector<T> memory;
+};
+
+struct Case {
+  Index m;
+  Index n;
+  Index k;
+  Index outer = 1;
+  Index inner = 1;
+  Index threads = 1;
+  bool wild = false;
+  bool infinite = false;  // puts an infinity in both operands, to meet their zeros
+};
+
+// Also checks that nothing between the elements of c is written.
+template <typename T>
+bool agrees_with_definition(const Case& test, std::mt19937& random) {
+  const auto [m, n, k, outer, inner, threads, wild, infinite] = test;
+  Operand<T> a({outer, inner, m, k}, wild, true, random);
+  Operand<T> b({outer, inner, k, n}, wild, true, random);
+  Operand<T> c({outer, inner, m, n}, wild, false, random);
+  if (infinite) {
+    a.memory[random() % a.memory.size()] = std::numeric_limits<T>::infinity();
+    b.memory[random() % b.memory.size()] = std::numeric_limits<T>::infinity();
+  }
+  Operand<T> expected = c;
+  for (Index element = 0; element < outer * inner * m * n; ++element) {
+    const Four at{element / n / m / inner, element / n / m % inner, element / n % m, element % n};
+    const T* left = a.at(at[0], at[1], at[2], 0);
+    const T* right = b.at(at[0], at[1], 0, at[3]);
+    const Index left_step = a.strides[3];
+    const Index right_step = b.strides[2];
+    T sum = 0;
+    for (Index term = 0; term < k; ++term) {
+      sum += left[term * left_step] * right[term * right_step];
+    }
+    *expected.at(at[0], at[1], at[2], at[3]) = sum;
+  }
+  std::vector<Index> words{
+      word(a.at(0, 0, 0, 0)), word(b.at(0, 0, 0, 0)), word(c.at(0, 0, 0, 0)), m, n, k};
+  for (const Four& strides : {a.strides, b.strides, c.strides}) {
+    words.insert(words.end(), {strides[2], strides[3]});
+  }
+  words.insert(words.end(), {2, outer, a.strides[0], b.strides[0], c.strides[0]});
+  words.insert(words.end(), {inner, a.strides[1], b.strides[1], c.strides[1]});
+  Context context{.threads = threads};
+  const auto matmul = sizeof(T) == sizeof(float) ? hostjit_matmul_f32 : hostjit_matmul_f64;
+  return matmul(&context, words.data()) == 0 &&
+         std::ranges::equal(c.memory, expected.memory,
+                            [](T x, T y) { return x == y || (std::isnan(x) && std::isnan(y)); });
+}
+
+TEST_CASE("matmul agrees with its definition for any sizes, strides and threads") {
+  constexpr std::array<Index, 14> sides{0, 1, 1, 1, 2, 3, 5, 8, 16, 17, 40, 131, 300, 530};
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    std::mt19937 random(seed);
+    const auto side = [&] { return sides[random() % sides.size()]; };
+    const auto up_to = [&](unsigned most) { return static_cast<Index>(random() % most) + 1; };
+    const Case test{side(),       side(),   side(),        up_to(2),
+                    up_to(4) - 1, up_to(4), seed % 4 != 0, seed % 5 == 0};
+    if (test.m * test.n * (test.k + 8) * test.outer * test.inner > 2'000'000) {
+      continue;
+    }
+    CAPTURE(seed);
+    CHECK(agrees_with_definition<float>(test, random));
+    CHECK(agrees_with_definition<double>(test, random));
+  }
+}
+
+TEST_CASE("matmul is right where it cuts a product for threads, or for BLAS's limits") {
+  std::mt19937 random(1);
+  constexpr Index long_side = (1 << 20) + 3;
+  for (const Case& test : {Case{200, 190, 140, 1, 1, 4}, Case{150, 170, 130, 1, 3, 2},
+                           Case{16, 16, 32, 8, 12, 3}, Case{1, 1, long_side}, Case{2, 2, long_side},
+                           Case{long_side, 1, 1}, Case{1, long_side, 2}}) {
+    CAPTURE(test.m);
+    CHECK(agrees_with_definition<float>(test, random));
+  }
+}
+
+TEST_CASE("matmul takes a stride beyond 32 bits") {
+  constexpr Index stride = (Index{1} << 32) + 200;
+  constexpr std::size_t bytes = (stride + 200) * sizeof(float);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(memory != MAP_FAILED);
+  auto* a = static_cast<float*>(memory);
+  std::fill_n(a, 200, 1.0F);
+  std::fill_n(a + stride, 200, 2.0F);
+  std::array<float, 4> c{};
+  const Index words[] = {word(a), word(a), word(c.data()), 2, 2, 200, stride,
+                         1,       1,       stride,         2, 1, 0};
+  Context context;
+  CHECK(hostjit_matmul_f32(&context, words) == 0);
+  CHECK(c == std::array<float, 4>{200, 400, 400, 800});
+  munmap(memory, bytes);
+}
+
+TEST_CASE("matmul leaves the settings of OpenMP and OpenBLAS as they were") {
+  const int blas_threads = openblas_get_num_threads();
+  std::thread([&] {
+    omp_set_num_threads(blas_threads + 1);
+    std::mt19937 random(2);
+    CHECK(agrees_with_definition<float>({140, 140, 140}, random));
+    CHECK(omp_get_max_threads() == blas_threads + 1);
+  }).join();
+  CHECK(openblas_get_num_threads() == blas_threads);
+}
+
+TEST_CASE("more threads than OpenBLAS has buffers may multiply at once") {
+  constexpr int callers = 300;
+  std::atomic<int> correct = 0;
+  std::atomic<bool> started = false;
+  std::vector<std::thread> threads;
+  threads.reserve(callers);
+  for (int caller = 0; caller < callers; ++caller) {
+    threads.emplace_back([&, caller] {
+      std::mt19937 random(caller);
+      started.wait(false);
+      const Case test{16, 16, 300, 1, 4, caller % 50 == 0 ? 2 : 1};
+      correct += agrees_with_definition<float>(test, random) ? 1 : 0;
+    });
+  }
+  started = true;
+  started.notify_all();
+  std::ranges::for_each(threads, &std::thread::join);
+  CHECK(correct == callers);
+}
+
+}  // namespace
+}  // namespace hostjit::runtime
