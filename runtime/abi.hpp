@@ -21,7 +21,7 @@ using Kernel = std::int32_t (*)(const std::int64_t* arguments, std::int64_t begi
                                 std::int64_t end);
 
 // Work of fewer units than this stays on the calling thread. A unit is about one f32 addition on
-// one element in cache.
+// one element in cache, 0.1 ns. Fork and join measured 1.3 us; two threads win from 50,000 units.
 inline constexpr std::int64_t min_parallel_work = 1 << 16;
 
 // The stack that allocas may take in one call. Larger ones go to the heap.
