@@ -24,6 +24,7 @@ constexpr std::int64_t buffers_for_full_budget = 100;
 // Samples are blended with those up to this many places further on in the list.
 constexpr std::size_t farthest_blend = 2;
 constexpr double blend_allowance = 0.005;
+constexpr std::size_t short_span = 16;
 
 std::vector<std::int64_t> stack(const Supports& below, const SizeSample& sizes,
                                 const StackingOrder& order) {
@@ -35,6 +36,43 @@ std::vector<std::int64_t> stack(const Supports& below, const SizeSample& sizes,
     }
   }
   return result;
+}
+
+std::vector<std::int64_t> heights_by_support(const Supports& below, std::span<const Sample> samples,
+                                             const StackingOrder& order) {
+  std::vector<std::int64_t> result;
+  for (const Sample& sample : samples) {
+    std::vector<std::int64_t> tops = stack(below, sample.sizes, order);
+    std::ranges::transform(tops, sample.sizes, tops.begin(), planner::add_bytes);
+    result.push_back(std::ranges::max(tops));
+  }
+  return result;
+}
+
+// Linear in the spans' total length, and where they are short much quicker than finding supports.
+std::vector<std::int64_t> heights_by_section(const Timeline& timeline,
+                                             std::span<const Sample> samples,
+                                             const StackingOrder& order) {
+  std::vector<std::int64_t> result;
+  for (const Sample& sample : samples) {
+    std::vector<std::int64_t> tops(timeline.sections);
+    for (const std::size_t buffer : order) {
+      const planner::Span span = timeline.spans[buffer];
+      const std::span covered = std::span(tops).subspan(span.begin, span.length());
+      std::ranges::fill(covered,
+                        planner::add_bytes(std::ranges::max(covered), sample.sizes[buffer]));
+    }
+    result.push_back(std::ranges::max(tops));
+  }
+  return result;
+}
+
+bool has_short_spans(const Timeline& timeline) {
+  std::size_t total = 0;
+  for (const planner::Span& span : timeline.spans) {
+    total += span.length();
+  }
+  return total <= short_span * timeline.spans.size();
 }
 
 std::int64_t peak(const Timeline& timeline, const SizeSample& sizes) {
@@ -118,18 +156,17 @@ class Planner {
   };
 
   Plan measure(StackingOrder order) const {
-    const Supports below = supports(lifetimes_, order);
-    Plan plan{.order = std::move(order), .excess = 0};
-    for (const auto& [sizes, bound] : samples_) {
-      const std::vector<std::int64_t> places = stack(below, sizes, plan.order);
-      plan.height = 0;
-      for (std::size_t buffer = 0; buffer < sizes.size(); ++buffer) {
-        plan.height = std::max(plan.height, planner::add_bytes(places[buffer], sizes[buffer]));
-      }
-      plan.excess = std::max(plan.excess,
-                             static_cast<double>(plan.height - bound) / static_cast<double>(bound));
+    const std::vector<std::int64_t> heights =
+        has_short_spans(timeline_)
+            ? heights_by_section(timeline_, samples_, order)
+            : heights_by_support(supports(lifetimes_, order), samples_, order);
+    double excess = 0;
+    for (std::size_t sample = 0; sample < samples_.size(); ++sample) {
+      const std::int64_t bound = samples_[sample].bound;
+      excess = std::max(excess,
+                        static_cast<double>(heights[sample] - bound) / static_cast<double>(bound));
     }
-    return plan;
+    return {std::move(order), excess, heights.back()};
   }
 
   void offer(std::optional<StackingOrder> order, double allowance = 0) {

@@ -216,6 +216,14 @@ TEST_CASE("search recovers a rectangle that was cut into buffers") {
   }
 }
 
+TEST_CASE("long lives are planned close to the bound") {
+  Instance instance = random_instance(5, 400, 1);
+  for (std::size_t buffer = 0; buffer < instance.count(); ++buffer) {
+    instance.lifetimes[buffer].end += static_cast<std::int64_t>(buffer * 37 % 300);
+  }
+  CHECK(worst_ratio(instance, instance.plan()) <= 1.05);
+}
+
 TEST_CASE("search improves on the first plan, and repeats itself") {
   for (const std::size_t samples : {1, 5}) {
     Instance instance = random_instance(7, 300, samples);
