@@ -1,0 +1,81 @@
+"""Compiles tensor programs, host code included, to one native function."""
+
+import typing as _typing
+
+from hostjit import _native, _options
+from hostjit._errors import ArgumentError, Error, ProgramError, RunError
+from hostjit._native import Function, trim
+
+if _typing.TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    import torch
+
+    from hostjit._torch.module import CompiledModule
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "Function",
+    "ProgramError",
+    "RunError",
+    "compile",
+    "from_torch",
+    "trim",
+]
+__version__ = _native.version()
+
+
+def compile(
+    text: str,
+    device: "str | torch.device" = "cpu",
+    *,
+    entry: str | None = None,
+    engine: str = "jit",
+    alloca: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    weights: "Mapping[str, object] | None" = None,
+) -> Function:
+    """Compiles IR text, once for all sizes.
+
+    Args:
+        text: The program.
+        device: Where it runs.
+        entry: The function to take. By default the only one, or else `main`.
+        engine: "jit", or "interp" for the reference interpreter.
+        alloca: How an `alloca` of static size gets its stack: "auto", "hoist" or "stacksave".
+        threads: The most threads that a call uses. By default as many as OpenMP offers.
+        memory_limit: Refuses a call whose temporaries and results would take more bytes.
+        weights: Arrays for `constant(name="...")`. They are copied.
+    """
+    return _native.compile(
+        _options.encode("text", text),
+        b"" if entry is None else _options.encode("entry", entry),
+        _options.encode_weights(weights),
+        _options.native_options(device, engine, alloca, threads, memory_limit),
+        False,
+    )
+
+
+def from_torch(
+    module: "torch.nn.Module | torch.export.ExportedProgram",
+    args: "Sequence[Any] | None" = None,
+    kwargs: "Mapping[str, Any] | None" = None,
+    dynamic_shapes: "Any" = None,
+    *,
+    engine: str = "jit",
+    threads: int | None = None,
+    memory_limit: int | None = None,
+) -> "CompiledModule":
+    """Compiles a PyTorch module to one native call, with its weights as they are now.
+
+    `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`; an `ExportedProgram`
+    needs none. The other keywords are those of `compile`. The result is called like the module.
+    """
+    options = _options.native_options("cpu", engine, "auto", threads, memory_limit)
+    # Here, so that importing hostjit does not import PyTorch.
+    from hostjit._torch.module import compile_module
+
+    return compile_module(module, args, kwargs, dynamic_shapes, options)

@@ -1,0 +1,58 @@
+"""Checks what users pass to `compile` and `from_torch`, and puts it in the extension's terms."""
+
+import enum
+import numbers
+from collections.abc import Mapping
+from typing import TypeVar
+
+from hostjit import _native
+from hostjit._errors import ProgramError
+
+Choice = TypeVar("Choice", bound=enum.Enum)
+
+
+def encode(name: str, value: object) -> bytes:
+    if not isinstance(value, str):
+        raise ProgramError(f"{name} must be a str, but has the type {type(value).__name__}")
+    try:
+        return value.encode()
+    except UnicodeEncodeError as error:
+        raise ProgramError(f"{name} is not valid Unicode: {error}") from None
+
+
+def encode_weights(weights: object) -> dict[bytes, object]:
+    if weights is None:
+        return {}
+    if not isinstance(weights, Mapping):
+        raise ProgramError(f"weights must be a mapping, but has the type {type(weights).__name__}")
+    return {encode("a weight's name", name): array for name, array in weights.items()}
+
+
+def native_options(
+    device: object, engine: object, alloca: object, threads: object, memory_limit: object
+) -> _native.Options:
+    options = _native.Options()
+    is_torch_device = (type(device).__module__, type(device).__name__) == ("torch", "device")
+    options.device = encode("device", str(device) if is_torch_device else device).decode().lower()
+    options.engine = _choose("engine", engine, _native.Engine)
+    options.alloca = _choose("alloca", alloca, _native.Alloca)
+    if threads is not None:
+        options.threads = _count("threads", threads, bits=31)
+    if memory_limit is not None:
+        options.memory_limit = _count("memory_limit", memory_limit, bits=63)
+    return options
+
+
+def _choose(name: str, value: object, choices: type[Choice]) -> Choice:
+    if isinstance(value, str) and value.lower() in choices.__members__:
+        return choices[value.lower()]
+    listed = ", ".join(map(repr, choices.__members__))
+    raise ProgramError(f"{name} must be one of {listed}, but is {value!r}")
+
+
+def _count(name: str, value: object, bits: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ProgramError(f"{name} must be an integer, but is {value!r}")
+    if not 0 <= int(value) < 2**bits:
+        raise ProgramError(f"{name} must be from 0 to 2**{bits} - 1, but is {value}")
+    return int(value)

@@ -1,0 +1,53 @@
+"""New tensors. The traced result has their dtype and sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from hostjit._torch.conversions.table import converts
+from hostjit._torch.writer import Tensor, Type, Value, Writer
+
+
+@converts("zeros zeros_like new_zeros empty.memory_format empty_like new_empty")
+def zeros(ir: Writer, out: Type, *_: object, **__: object) -> Value:
+    return ir("full", 0, type=out)
+
+
+@converts("ones ones_like new_ones")
+def ones(ir: Writer, out: Type, *_: object, **__: object) -> Value:
+    return ir("full", 1, type=out)
+
+
+@converts("full full_like new_full scalar_tensor fill.Scalar")
+def full(ir: Writer, out: Type, *arguments: object, **_: object) -> Value:
+    return ir("full", arguments[-1], type=out)
+
+
+@converts("arange")
+def arange(ir: Writer, out: Type, end: object, **_: object) -> Value:
+    return arange_from(ir, out, 0, end)
+
+
+@converts("arange.start arange.start_step")
+def arange_from(ir: Writer, out: Type, start: Any, end: Any, step: Any = 1, **_: object) -> Value:
+    values = ir("arange", out.shape[0])
+    if (start, step) != (0, 1):
+        wide = torch.float64 if out.dtype.is_floating_point else torch.int64
+        start, step = (ir("full", number, type=Type(wide, ())) for number in (start, step))
+        values = ir("add", ir("mul", values, step), start)
+    return values if out.dtype == torch.int64 else ir("cast", values, dtype=out.dtype)
+
+
+@converts("cat concat concatenate")
+def cat(ir: Writer, out: Type, tensors: Sequence[Tensor], dim: int) -> Value:
+    # PyTorch lets an empty vector stand among tensors of any rank.
+    kept = [ir.cast(tensor, out.dtype) for tensor in tensors if tensor.rank == out.rank]
+    return ir("concat", *kept, dim=dim)
+
+
+@converts("stack")
+def stack(ir: Writer, out: Type, tensors: Sequence[Tensor], dim: int) -> Value:
+    shape = list(out.shape)
+    shape[dim] = 1
+    return ir("concat", *(ir("view", tensor, shape=shape) for tensor in tensors), dim=dim)

@@ -1,0 +1,78 @@
+"""Matrix products, layers that the compiler takes whole, and the checks that tracing leaves."""
+
+from collections.abc import Sequence
+
+import torch
+
+from hostjit._torch.conversions.table import converts
+from hostjit._torch.writer import Size, Tensor, Type, Unsupported, Value, Writer
+
+
+@converts("matmul mm bmm mv dot")
+def matmul(ir: Writer, out: Type, a: Tensor, b: Tensor) -> Value:
+    return ir("matmul", a, b)
+
+
+@converts("addmm baddbmm")
+def addmm(
+    ir: Writer, out: Type, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float
+) -> Value:
+    def scaled(x: Value, factor: float) -> Value:
+        if factor == 1:
+            return x
+        return ir("mul", x, factor if out.dtype.is_floating_point else int(factor))
+
+    product = scaled(ir("matmul", a, b), alpha)
+    # With beta 0 the bias is not read, NaN or not.
+    return product if beta == 0 else ir("add", product, scaled(bias, beta))
+
+
+@converts("linear")
+def linear(ir: Writer, out: Type, x: Tensor, weight: Tensor, bias: Tensor | None) -> Value:
+    if weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return ir("linear", x, weight, bias)
+    product = ir("linear" if weight.rank == 2 else "matmul", x, weight)
+    return product if bias is None else ir("add", product, bias)
+
+
+@converts("layer_norm")
+def layer_norm(
+    ir: Writer,
+    out: Type,
+    x: Tensor,
+    shape: Sequence[Size],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    cudnn_enable: bool,
+) -> Value:
+    dims = list(range(-len(shape), 0))
+    # Halves may come with f32 parameters.
+    wide = ir.cast(x, next((it.dtype for it in (weight, bias) if it is not None), x.dtype))
+    if weight is None and bias is not None:
+        normal = ir("add", ir("layer_norm", wide, dims=dims, eps=eps), bias)
+    else:
+        normal = ir("layer_norm", wide, weight, bias, dims=dims, eps=eps)
+    return normal if wide.dtype == out.dtype else ir("cast", normal, dtype=out.dtype)
+
+
+@converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def dropout(ir: Writer, out: Type, x: Tensor, probability: float, is_training: bool) -> Value:
+    if is_training and probability > 0:
+        raise Unsupported("in training mode (call eval() on the module)")
+    return x
+
+
+@converts("_assert_scalar")
+def assert_scalar(ir: Writer, out: None, condition: object, message: str) -> None:
+    ir.check(condition, message)
+
+
+@converts("_assert_async _assert_async.msg")
+def assert_tensor(ir: Writer, out: None, x: Tensor, message: str = "an assertion failed") -> None:
+    ir.check(ir("item", ir.cast(x, torch.bool)), message)
+
+
+@converts("_assert_tensor_metadata")
+def assert_metadata(ir: Writer, out: None, *_: object, **__: object) -> None:
+    """It held when the graph was traced, and the signature pins dtypes and devices."""

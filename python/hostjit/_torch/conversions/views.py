@@ -1,0 +1,85 @@
+"""Views. Their sizes come from the traced result, in which PyTorch has resolved each -1."""
+
+from collections.abc import Sequence
+
+from hostjit._torch.conversions.table import converts
+from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
+
+# What tracing records for a slice with no end.
+_NO_END = 2**63 - 1
+
+
+@converts("alias detach lift_fresh resolve_conj resolve_neg")
+def alias(ir: Writer, out: Type, x: Tensor) -> Value:
+    return x
+
+
+# A `view` may copy here: our strides need not be PyTorch's, and nothing is written through it.
+@converts("reshape view _unsafe_view reshape_as view_as flatten.using_ints unflatten.int")
+def reshape(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
+    return x if x.shape == out.shape else ir("reshape", x, shape=out.shape)
+
+
+@converts("unsqueeze squeeze squeeze.dim squeeze.dims")
+def change_unit_dimensions(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
+    return x if x.shape == out.shape else ir("view", x, shape=out.shape)
+
+
+@converts("expand expand_as broadcast_to")
+def expand(ir: Writer, out: Type, x: Tensor, *_: object, **__: object) -> Value:
+    return x if x.shape == out.shape else ir("expand", x, shape=out.shape)
+
+
+@converts("permute")
+def permute(ir: Writer, out: Type, x: Tensor, dims: Sequence[int]) -> Value:
+    return x if x.rank < 2 else ir("permute", x, dims=dims)
+
+
+@converts("transpose.int t mT")
+def transpose(ir: Writer, out: Type, x: Tensor, first: int = -2, second: int = -1) -> Value:
+    return x if x.rank < 2 else ir("permute", x, dims=swapped(x.rank, first, second))
+
+
+def swapped(rank: int, first: int, second: int) -> list[int]:
+    dims = list(range(rank))
+    dims[first], dims[second] = dims[second], dims[first]
+    return dims
+
+
+@converts("numpy_T")
+def reverse_dimensions(ir: Writer, out: Type, x: Tensor) -> Value:
+    return permute(ir, out, x, list(reversed(range(x.rank))))
+
+
+@converts("slice.Tensor")
+def slice_(
+    ir: Writer, out: Type, x: Tensor, dim: int, start: Size | None, stop: Size | None, step: Size
+) -> Value:
+    stop = None if stop == _NO_END else stop
+    if start in (None, 0) and stop in (None, x.shape[dim]) and step == 1:
+        return x
+    sliced = ir("slice", x, dim=dim, start=start, stop=stop, step=None if step == 1 else step)
+    if all(isinstance(size, int | None) for size in (x.shape[dim], start, stop, step)):
+        return sliced
+    # The IR's size is clamped, as in min(T, 512), where tracing has proved it to be T.
+    return ir("expand", sliced, shape=out.shape)
+
+
+@converts("select.int")
+def select(ir: Writer, out: Type, x: Tensor, dim: int, index: Size) -> Value:
+    return ir("select", x, dim=dim, index=index)
+
+
+@converts("unbind.int")
+def unbind(ir: Writer, outs: list[Type], x: Tensor, dim: int) -> list[Value]:
+    return [select(ir, out, x, dim, index) for index, out in enumerate(outs)]
+
+
+@converts("chunk split.Tensor split_with_sizes")
+def split(ir: Writer, outs: list[Type], x: Tensor, _: object, dim: int) -> list[Value]:
+    parts = []
+    start: Size = 0
+    for out in outs:
+        parts.append(slice_(ir, out, x, dim, start, start + out.shape[dim], 1))
+        start += out.shape[dim]
+    return parts

@@ -1,0 +1,154 @@
+#include "dlpack_arrays.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace hostjit::python {
+namespace {
+
+// In the order of `DType`.
+constexpr std::array<DLDataType, 9> dlpack_dtypes{{{kDLFloat, 32, 1},
+                                                   {kDLFloat, 64, 1},
+                                                   {kDLFloat, 16, 1},
+                                                   {kDLBfloat, 16, 1},
+                                                   {kDLInt, 8, 1},
+                                                   {kDLUInt, 8, 1},
+                                                   {kDLInt, 32, 1},
+                                                   {kDLInt, 64, 1},
+                                                   {kDLBool, 8, 1}}};
+
+DType dtype_of(DLDataType type) {
+  const auto* found = std::ranges::find_if(dlpack_dtypes, [&](DLDataType known) {
+    return known.code == type.code && known.bits == type.bits && known.lanes == type.lanes;
+  });
+  if (found == dlpack_dtypes.end()) {
+    constexpr std::array kinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+    const std::string kind = type.code < kinds.size() ? kinds[type.code] : "float";
+    const std::string lanes = type.lanes == 1 ? "" : "x" + std::to_string(type.lanes);
+    refuse_dtype(kind + std::to_string(type.bits) + lanes);
+  }
+  return static_cast<DType>(found - dlpack_dtypes.begin());
+}
+
+void check_device(DLDevice device) {
+  // Pinned memory is host memory too.
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) {
+    return;
+  }
+  const std::string name = device.device_type == kDLCUDA
+                               ? "cuda:" + std::to_string(device.device_id)
+                               : "DLPack device type " + std::to_string(device.device_type);
+  throw Unusable("is on " + name + ", but the function was compiled for cpu");
+}
+
+nb::object request_capsule(nb::handle value) {
+  try {
+    return value.attr("__dlpack__")(nb::arg("max_version") =
+                                        nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) {
+      throw;
+    }
+  }
+  // Producers from before DLPack 1.0 take no version.
+  return value.attr("__dlpack__")();
+}
+
+template <typename Content>
+Content* open_capsule(nb::handle capsule, const char* name) {
+  const bool is_valid = PyCapsule_IsValid(capsule.ptr(), name) != 0;
+  return is_valid ? static_cast<Content*>(PyCapsule_GetPointer(capsule.ptr(), name)) : nullptr;
+}
+
+struct Export {
+  Tensor tensor;
+  PyObject* keeper;
+  DLManagedTensorVersioned managed{};
+};
+
+// May run on any thread, and after Python has ended.
+void delete_export(DLManagedTensorVersioned* managed) {
+  const std::unique_ptr<Export> exported(static_cast<Export*>(managed->manager_ctx));
+  if (exported->keeper != nullptr && Py_IsInitialized() != 0) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF(exported->keeper);
+    PyGILState_Release(state);
+  }
+}
+
+}  // namespace
+
+Tensor view_dlpack(const DLTensor& tensor, Origin& origin) {
+  check_device(tensor.device);
+  const DType dtype = dtype_of(tensor.dtype);
+  check_rank(tensor.ndim);
+  const auto rank = static_cast<std::size_t>(tensor.ndim);
+  origin.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  Tensor view = borrow(dtype, {tensor.shape, rank},
+                       {tensor.strides, tensor.strides == nullptr ? 0 : rank}, origin);
+  if (tensor.data == nullptr && view.element_count() != 0) {
+    throw Unusable("has no memory of its own");
+  }
+  if ((reinterpret_cast<std::uintptr_t>(origin.data) & (tensor.dtype.bits / 8U - 1)) != 0) {
+    throw Unusable("is not aligned for its dtype: pass a copy");
+  }
+  return view;
+}
+
+Tensor view_through_protocol(nb::handle value, Origin& origin) {
+  if (!nb::hasattr(value, "__dlpack__")) {
+    throw Unusable("must be a NumPy, torch or DLPack array, but has the type " + type_name(value));
+  }
+  try {
+    // The capsule is left unconsumed, so it releases the array when it goes.
+    origin.keeper = request_capsule(value);
+  } catch (nb::python_error& error) {
+    refuse_export(error);
+  }
+  if (const auto* old = open_capsule<DLManagedTensor>(origin.keeper, "dltensor")) {
+    return view_dlpack(old->dl_tensor, origin);
+  }
+  const auto* managed = open_capsule<DLManagedTensorVersioned>(origin.keeper, "dltensor_versioned");
+  if (managed == nullptr || managed->version.major != DLPACK_MAJOR_VERSION) {
+    throw Unusable("has a __dlpack__ that gives no DLPack 1 capsule");
+  }
+  // A write to a copy would be lost.
+  origin.is_read_only =
+      (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+  return view_dlpack(managed->dl_tensor, origin);
+}
+
+const DLPackExchangeAPI* exchange_api_of(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  const auto* header = open_capsule<DLPackExchangeAPIHeader>(capsule, "dlpack_exchange_api");
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) {
+    header = header->prev_api;
+  }
+  return reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+DLManagedTensorVersioned* export_dlpack(const Tensor& tensor, nb::object keeper) {
+  auto* exported = new Export{tensor, keeper.release().ptr()};
+  exported->managed = {
+      .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+      .manager_ctx = exported,
+      .deleter = delete_export,
+      .dl_tensor = {.data = tensor.data(),
+                    .device = {kDLCPU, 0},
+                    .ndim = static_cast<std::int32_t>(tensor.rank()),
+                    .dtype = dlpack_dtypes[static_cast<std::size_t>(tensor.dtype())],
+                    .shape = const_cast<std::int64_t*>(exported->tensor.shape().data()),
+                    .strides = const_cast<std::int64_t*>(exported->tensor.strides().data())}};
+  return &exported->managed;
+}
+
+void refuse_export(nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) {
+    throw std::move(error);
+  }
+  // PyTorch follows its first line with a C++ stack trace.
+  const std::string reason = nb::str(error.value()).c_str();
+  throw Unusable("cannot be shared through DLPack: " + reason.substr(0, reason.find('\n')));
+}
+
+}  // namespace hostjit::python

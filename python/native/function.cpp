@@ -1,0 +1,132 @@
+#include "function.hpp"
+
+#include <algorithm>
+
+#include "dlpack_arrays.hpp"
+#include "numpy_values.hpp"
+
+namespace hostjit::python {
+namespace {
+
+const Origin* find_origin(const Tensor& result, std::span<const Origin> origins) {
+  const auto found = std::ranges::find_if(
+      origins, [&](const Origin& origin) { return &origin == result.owner().get(); });
+  return found == origins.end() ? nullptr : &*found;
+}
+
+// `torch` is null for NumPy results.
+nb::object to_python(const Datum& result, std::span<const Origin> origins, const Torch* torch) {
+  if (const auto* tensor = std::get_if<Tensor>(&result)) {
+    const Origin* origin = find_origin(*tensor, origins);
+    return torch != nullptr ? torch->to_tensor(*tensor, origin) : to_numpy(*tensor, origin);
+  }
+  if (const auto* integer = std::get_if<std::int64_t>(&result)) {
+    return nb::int_(*integer);
+  }
+  if (const auto* number = std::get_if<double>(&result)) {
+    return nb::float_(*number);
+  }
+  return nb::bool_(std::get<bool>(result));
+}
+
+nb::object to_python(const std::vector<Datum>& results, std::span<const Origin> origins,
+                     const Torch* torch) {
+  try {
+    if (results.size() <= 1) {
+      return results.empty() ? nb::none() : to_python(results.front(), origins, torch);
+    }
+    nb::list list;
+    for (const Datum& result : results) {
+      list.append(to_python(result, origins, torch));
+    }
+    return nb::tuple(list);
+  } catch (const Unusable& reason) {
+    throw RunError(std::string("a result ") + reason.what());
+  }
+}
+
+}  // namespace
+
+Tensor ArrayReader::view(nb::handle value, Origin& origin) {
+  if (!torch_ || !torch_->is_tensor(value)) {
+    if (std::optional<Tensor> array = view_numpy(value, origin)) {
+      return *std::move(array);
+    }
+  }
+  const Torch* found = torch();
+  return found != nullptr && found->is_tensor(value) ? found->view(value, origin)
+                                                     : view_through_protocol(value, origin);
+}
+
+const Torch* ArrayReader::torch() {
+  if (!torch_) {
+    // Looking may let another thread in, whose answer must then stay in place.
+    std::optional<Torch> found = Torch::if_imported();
+    if (!torch_) {
+      torch_ = std::move(found);
+    }
+  }
+  return torch_ ? &*torch_ : nullptr;
+}
+
+Function::Function(Executable executable, bool prefers_torch)
+    : executable_(std::move(executable)),
+      parameters_(executable_.program().parameters()),
+      prefers_torch_(prefers_torch) {}
+
+nb::object Function::operator()(std::span<PyObject* const> arguments) {
+  check_count(arguments.size());
+  std::vector<Origin> origins(arguments.size());
+  std::vector<Datum> data;
+  data.reserve(arguments.size());
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    data.push_back(read_argument(parameters_[index], arguments[index], origins[index]));
+  }
+  // Before the call, which may write and then fail.
+  note_writes(origins);
+  std::vector<Datum> results;
+  {
+    const nb::gil_scoped_release released;
+    results = executable_(data);
+  }
+  const bool wants_torch = prefers_torch_ || std::ranges::any_of(origins, &Origin::is_torch);
+  return to_python(results, origins, wants_torch ? reader_.torch() : nullptr);
+}
+
+void Function::check_count(std::size_t count) const {
+  if (count == parameters_.size()) {
+    return;
+  }
+  std::string signature;
+  for (const Parameter& parameter : parameters_) {
+    signature += (signature.empty() ? "%" : ", %") + parameter.name + ": " + parameter.type;
+  }
+  throw ArgumentError("the function takes " + std::to_string(parameters_.size()) +
+                      (parameters_.size() == 1 ? " argument (" : " arguments (") + signature +
+                      "), but got " + std::to_string(count));
+}
+
+Datum Function::read_argument(const Parameter& parameter, nb::handle value, Origin& origin) {
+  try {
+    if (!parameter.is_tensor) {
+      return read_scalar(value, parameter.dtype);
+    }
+    Datum tensor = reader_.view(value, origin);
+    if (parameter.is_inout && origin.is_read_only) {
+      throw Unusable("is inout, but the array is read-only");
+    }
+    return tensor;
+  } catch (const Unusable& reason) {
+    throw ArgumentError("argument %" + parameter.name + " " + reason.what());
+  }
+}
+
+void Function::note_writes(std::span<const Origin> origins) {
+  for (std::size_t index = 0; index < origins.size(); ++index) {
+    if (parameters_[index].is_inout && origins[index].is_torch) {
+      reader_.torch()->note_write(origins[index].keeper);
+    }
+  }
+}
+
+}  // namespace hostjit::python

@@ -1,0 +1,140 @@
+// The module hostjit._native. The package checks the options before they come here.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+#include <deque>
+
+#include "function.hpp"
+#include "hostjit/inspect.hpp"
+#include "numpy_values.hpp"
+
+namespace hostjit::python {
+namespace {
+
+void set_error(const char* name, const char* message) {
+  const nb::object errors = nb::steal(PyImport_ImportModule("hostjit._errors"));
+  // A message may quote part of a character.
+  const nb::object text = nb::steal(
+      PyUnicode_DecodeUTF8(message, static_cast<Py_ssize_t>(std::strlen(message)), "replace"));
+  if (errors.is_valid() && text.is_valid()) {
+    PyErr_SetObject(nb::getattr(errors, name, PyExc_RuntimeError).ptr(), text.ptr());
+  }
+}
+
+// Sets the Python exception for one of hostjit's, and throws any other on.
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const ProgramError& error) {
+    set_error("ProgramError", error.what());
+  } catch (const ArgumentError& error) {
+    set_error("ArgumentError", error.what());
+  } catch (const RunError& error) {
+    set_error("RunError", error.what());
+  } catch (const Error& error) {
+    set_error("Error", error.what());
+  }
+}
+
+// The type's own call slot, which skips method lookup and nanobind's overload dispatch.
+PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  try {
+    if (keywords != nullptr && PyDict_Size(keywords) != 0) {
+      throw ArgumentError("a compiled function takes its arguments by position");
+    }
+    const std::span items(PySequence_Fast_ITEMS(arguments),
+                          static_cast<std::size_t>(PyTuple_GET_SIZE(arguments)));
+    return (*nb::inst_ptr<Function>(self))(items).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error&) {
+    translate(std::current_exception(), nullptr);
+  } catch (const std::exception& error) {
+    set_error("RunError", error.what());
+  }
+  return nullptr;
+}
+
+std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::dict& weights,
+                      const Options& options, bool prefers_torch) {
+  const std::string source = to_string(text);
+  ParseOptions parsing{.entry = to_string(entry)};
+  ArrayReader reader;
+  std::deque<Origin> origins;
+  for (const auto [key, value] : weights) {
+    const std::string name = to_string(nb::borrow<nb::bytes>(key));
+    try {
+      parsing.weights.emplace(name, reader.view(value, origins.emplace_back()));
+    } catch (const Unusable& reason) {
+      throw ProgramError("the weight \"" + name + "\" " + reason.what());
+    }
+  }
+  const nb::gil_scoped_release released;
+  return {compile(parse(source, parsing), options), prefers_torch};
+}
+
+nb::dict stats(const Function& function) {
+  const Stats stats = function.executable().stats();
+  nb::dict dict;
+  dict["compile_seconds"] = stats.compile_seconds;
+  dict["kernels"] = stats.kernels;
+  dict["allocations"] = stats.allocations;
+  dict["peak_bytes"] = stats.peak_bytes;
+  dict["live_bytes"] = stats.live_bytes;
+  return dict;
+}
+
+void save(const Function& function, nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
+    const nb::python_error error;
+    throw ArgumentError(std::string("save needs a path: ") + nb::str(error.value()).c_str());
+  }
+  const std::string name = to_string(nb::steal<nb::bytes>(encoded));
+  const nb::gil_scoped_release released;
+  function.executable().program().save(name);
+}
+
+void define_options(nb::module_& module) {
+  nb::enum_<Engine>(module, "Engine").value("jit", Engine::jit).value("interp", Engine::interp);
+  nb::enum_<AllocaLowering>(module, "Alloca")
+      .value("auto", AllocaLowering::automatic)
+      .value("hoist", AllocaLowering::hoist)
+      .value("stacksave", AllocaLowering::stacksave);
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("device", &Options::device)
+      .def_rw("engine", &Options::engine)
+      .def_rw("alloca", &Options::alloca_lowering)
+      .def_rw("threads", &Options::threads)
+      .def_rw("memory_limit", &Options::memory_limit);
+}
+
+void define_function(nb::module_& module) {
+  const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call)}, {}}};
+  nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::is_final(),
+                       "A compiled program. Any number of threads may call it at once.")
+      .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
+      .def("save", save, nb::arg("path").none(),
+           "Writes the IR text to `path`, and large constants to a .safetensors file beside it.");
+}
+
+}  // namespace
+}  // namespace hostjit::python
+
+NB_MODULE(_native, module) {
+  using namespace hostjit::python;
+  // A function that a daemon thread or a traceback holds at exit is no leak to warn users of.
+  nb::set_leak_warnings(false);
+  import_numpy();
+  nb::register_exception_translator(translate);
+  define_options(module);
+  define_function(module);
+  module.def("compile", compile_text);
+  module.def("version", hostjit::version);
+  module.def("trim", hostjit::trim, nb::call_guard<nb::gil_scoped_release>(),
+             "Releases the memory kept for later calls, and returns how many bytes that was.");
+}

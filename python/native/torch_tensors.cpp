@@ -1,0 +1,103 @@
+#include "torch_tensors.hpp"
+
+#include <algorithm>
+
+#include "dlpack_arrays.hpp"
+
+namespace hostjit::python {
+namespace {
+
+nb::list to_list(std::span<const std::int64_t> numbers) {
+  nb::list list;
+  for (const std::int64_t number : numbers) {
+    list.append(number);
+  }
+  return list;
+}
+
+// A view that shares the argument's storage and version counter, as one made by PyTorch would.
+nb::object view_of_argument(const Tensor& tensor, const Origin& origin) {
+  const std::ptrdiff_t bytes =
+      static_cast<std::byte*>(tensor.data()) - static_cast<std::byte*>(origin.data);
+  const std::int64_t offset = nb::cast<std::int64_t>(origin.keeper.attr("storage_offset")()) +
+                              (tensor.element_count() == 0 ? 0 : bytes / size_of(tensor.dtype()));
+  return origin.keeper.attr("as_strided")(to_list(tensor.shape()), to_list(tensor.strides()),
+                                          offset);
+}
+
+}  // namespace
+
+Torch::Torch(nb::object module, nb::object tensor_type)
+    : module_(std::move(module)),
+      tensor_type_(std::move(tensor_type)),
+      exchange_(exchange_api_of(tensor_type_)),
+      requires_grad_(nb::steal(PyUnicode_InternFromString("requires_grad"))),
+      is_neg_(nb::steal(PyUnicode_InternFromString("is_neg"))) {}
+
+std::optional<Torch> Torch::if_imported() {
+  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  if (!module.is_valid()) {
+    return std::nullopt;
+  }
+  nb::object tensor_type = nb::getattr(module, "Tensor", nb::none());
+  if (!tensor_type.is_type()) {
+    return std::nullopt;
+  }
+  return Torch(nb::borrow(module), std::move(tensor_type));
+}
+
+bool Torch::is_tensor(nb::handle value) const {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+}
+
+Tensor Torch::view(nb::handle value, Origin& origin) const {
+  if (exchange_ == nullptr || exchange_->dltensor_from_py_object_no_sync == nullptr) {
+    throw Unusable("is a torch tensor, for which hostjit needs PyTorch 2.10 or later");
+  }
+  // The exchange API looks at neither of these. The conjugate bit needs no test of its own: only
+  // complex tensors have it, and their dtype is refused.
+  if (value.attr(requires_grad_).ptr() == Py_True &&
+      module_.attr("is_grad_enabled")().ptr() == Py_True) {
+    throw Unusable("requires grad, but hostjit computes no gradients: use torch.no_grad()");
+  }
+  if (value.attr(is_neg_)().ptr() == Py_True) {
+    throw Unusable("has its negative bit set: pass its resolve_neg()");
+  }
+  DLTensor tensor;
+  if (exchange_->dltensor_from_py_object_no_sync(value.ptr(), &tensor) != 0) {
+    nb::python_error error;
+    refuse_export(error);
+  }
+  origin.keeper = nb::borrow(value);
+  origin.is_torch = true;
+  return view_dlpack(tensor, origin);
+}
+
+nb::object Torch::to_tensor(const Tensor& tensor, const Origin* origin) const {
+  if (origin == nullptr) {
+    return adopt(tensor, {});
+  }
+  if (origin->is_torch) {
+    return view_of_argument(tensor, *origin);
+  }
+  // A torch tensor can neither be read-only nor run backwards.
+  const bool runs_backwards =
+      std::ranges::any_of(tensor.strides(), [](std::int64_t stride) { return stride < 0; });
+  return origin->is_read_only || runs_backwards ? adopt(tensor.clone(), {})
+                                                : adopt(tensor, origin->keeper);
+}
+
+nb::object Torch::adopt(const Tensor& tensor, nb::object keeper) const {
+  void* object = nullptr;
+  DLManagedTensorVersioned* managed = export_dlpack(tensor, std::move(keeper));
+  if (exchange_->managed_tensor_to_py_object_no_sync(managed, &object) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(static_cast<PyObject*>(object));
+}
+
+void Torch::note_write(nb::handle value) const {
+  module_.attr("autograd").attr("graph").attr("increment_version")(value);
+}
+
+}  // namespace hostjit::python
