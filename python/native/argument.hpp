@@ -32,7 +32,7 @@ class Unusable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-inline std::string type_name(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
+inline std::string type_of(nb::handle value) { return Py_TYPE(value.ptr())->tp_name; }
 
 [[noreturn]] inline void refuse_dtype(const std::string& dtype) {
   throw Unusable("has the dtype " + dtype +

@@ -97,7 +97,7 @@ Tensor view_dlpack(const DLTensor& tensor, Origin& origin) {
 
 Tensor view_through_protocol(nb::handle value, Origin& origin) {
   if (!nb::hasattr(value, "__dlpack__")) {
-    throw Unusable("must be a NumPy, torch or DLPack array, but has the type " + type_name(value));
+    throw Unusable("must be a NumPy, torch or DLPack array, but has the type " + type_of(value));
   }
   try {
     // The capsule is left unconsumed, so it releases the array when it goes.

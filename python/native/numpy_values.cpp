@@ -115,7 +115,7 @@ Datum read_scalar(nb::handle value, DType dtype) {
     return PyObject_IsTrue(object) == 1;
   }
   throw Unusable("must be a scalar " + std::string(name_of(dtype)) + ", but has the type " +
-                 type_name(value));
+                 type_of(value));
 }
 
 nb::object to_numpy(const Tensor& tensor, const Origin* origin) {

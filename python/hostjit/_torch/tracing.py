@@ -63,7 +63,7 @@ def _tracing() -> Iterator[None]:
 
 
 def _lower(program: ExportedProgram) -> ExportedProgram:
-    """Has PyTorch remove mutation, and break up what the table lacks. That is slow, so only then."""
+    """Has PyTorch remove mutation and break up what the table lacks, if need be: it is slow."""
     nodes = live_operations(program.graph)
     if all(is_arithmetic(node) or str(node.target) in CONVERSIONS for node in nodes):
         return program

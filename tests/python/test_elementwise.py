@@ -1,0 +1,152 @@
+"""Element-wise operations and type promotion, against PyTorch."""
+
+import operator
+from functools import partial
+from itertools import product
+from math import inf, nan
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import hostjit
+from oracle import DTYPES, FLOATS, INTEGERS, NAMES, NUMBERS, Case, check, random, special_values
+
+BITS = [*INTEGERS, torch.bool]
+UNARY = {
+    "neg({})": (torch.neg, NUMBERS),
+    "abs({})": (torch.abs, NUMBERS),
+    "relu({})": (torch.relu, NUMBERS),
+    "not({})": (torch.bitwise_not, BITS),
+    "copy({})": (torch.clone, DTYPES),
+} | {
+    f"{name}({{}})": (getattr(torch, name), DTYPES)
+    for name in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos")
+}
+BINARY = {
+    "sub": (torch.sub, NUMBERS),
+    "floordiv": (torch.floor_divide, NUMBERS),
+    "rem": (torch.remainder, NUMBERS),
+    "pow": (torch.pow, NUMBERS),
+    "and": (torch.bitwise_and, BITS),
+    "or": (torch.bitwise_or, BITS),
+} | {
+    name: (getattr(torch, name), DTYPES)
+    for name in ("add", "mul", "div", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge")
+}
+
+
+@pytest.mark.parametrize("text", UNARY)
+def test_unary_operations_on_special_values(engine, text):
+    function, dtypes = UNARY[text]
+    inputs = [special_values(dtype) for dtype in dtypes] + [random(dtypes[0], 0, 3)]
+    check(engine, [Case(text, (x,), function(x)) for x in inputs], symbolic=True)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu(engine, approximate):
+    text = "gelu({})" if approximate == "none" else 'gelu({}, approximate="tanh")'
+    cases = []
+    for dtype in FLOATS:
+        x = torch.cat([torch.linspace(-12, 12, 1001), torch.tensor([nan, -200, 6e4])]).to(dtype)
+        cases.append(Case(text, (x,), F.gelu(x.double(), approximate=approximate).to(dtype)))
+    check(engine, cases)
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_binary_operations_on_all_pairs_of_special_values(engine, name):
+    function, dtypes = BINARY[name]
+    cases = []
+    for dtype in dtypes:
+        a, b = special_values(dtype)[:, None], special_values(dtype)
+        if name in ("floordiv", "rem") and dtype in INTEGERS:
+            # PyTorch itself may trap on the least integer over -1.
+            a, b = a[a[:, 0] != torch.iinfo(dtype).min], b[b != 0]
+        elif name in ("floordiv", "rem"):
+            # Where the quotient overflows, PyTorch's vector and scalar code disagree.
+            a, b = a[:-2], b[:-2]
+        cases.append(Case(name + "({}, {})", (a, b), function(a, b)))
+    check(engine, cases, symbolic=True)
+
+
+def test_zeros_keep_their_sign(engine):
+    x = torch.tensor([0.0, -0.0] * 9)
+    for text, expected in {
+        "neg(%x)": -x,
+        "abs(%x)": x.abs(),
+        "sqrt(%x)": x.sqrt(),
+        "tanh(%x)": x.tanh(),
+        "erf(%x)": x.erf(),
+        "sin(%x)": x.sin(),
+        "add(%x, 0.0)": x + 0.0,
+        "mul(%x, -1)": x * -1,
+    }.items():
+        program = f"func @f(%x: f32[N]) {{\n %y = {text}\n return %y\n}}"
+        result = hostjit.compile(program, engine=engine)(x)
+        assert torch.equal(result.signbit(), expected.signbit()), text
+
+
+@pytest.mark.parametrize("name", ["add", "div", "lt"])
+def test_promotion_between_tensors(engine, name):
+    function = BINARY[name][0]
+    pairs = [(random(a, 5), random(b, 1, 5)) for a, b in product(DTYPES, DTYPES)]
+    check(engine, [Case(name + "({}, {})", pair, function(*pair)) for pair in pairs])
+
+
+@pytest.mark.parametrize("shape", [(5,), ()])
+def test_promotion_with_rank_zero(engine, shape):
+    pairs = [(random(a, *shape), torch.tensor(3).to(b)) for a, b in product(DTYPES, DTYPES)]
+    check(engine, [Case("add({}, {})", pair, torch.add(*pair)) for pair in pairs])
+
+
+@pytest.mark.parametrize("name", ["add", "mul", "div", "ge", "pow"])
+def test_promotion_with_scalars(engine, name):
+    function = BINARY[name][0]
+    pairs = product([random(dtype, 19) for dtype in DTYPES], [True, 3, 2.7])
+    pairs = [(x, s) for x, s in pairs if name != "pow" or not isinstance(s, bool)]
+    cases = [Case(name + "({}, {})", pair, function(*pair)) for pair in pairs]
+    cases += [Case(f"{name}({{}}, {str(s).lower()})", (x,), function(x, s)) for x, s in pairs]
+    check(engine, cases)
+
+
+def test_a_scalar_is_not_rounded_to_a_half_before_it_multiplies(engine):
+    x = torch.tensor([1e-3, -2e-3], dtype=torch.float16)
+    check(engine, [Case("mul({}, 1e6)", (x,), x * 1e6), Case("div({}, 1e-6)", (x,), x / 1e-6)])
+
+
+def test_where(engine):
+    mask = random(torch.bool, 3, 1)
+    others = [random(torch.int64, 1), random(torch.float16), 2, -inf]
+    triples = [(mask, random(dtype, 5), other) for dtype in DTYPES for other in others]
+    check(engine, [Case("where({}, {}, {})", it, torch.where(*it)) for it in triples])
+
+
+def test_casts(engine):
+    cases = []
+    for source, target in product(DTYPES, DTYPES):
+        x = special_values(source)
+        if source in FLOATS and target in INTEGERS:
+            # Beyond the target's range, C++ leaves PyTorch's result undefined.
+            x = x[(x >= (0 if target == torch.uint8 else -100)) & (x <= 100)]
+        cases.append(Case(f"cast({{}}, dtype={NAMES[target]})", (x,), x.to(target)))
+    check(engine, cases, rtol=0, atol=0)
+
+
+def test_scalar_arithmetic_is_pythons(engine):
+    functions = {"div": operator.truediv, "rem": operator.mod, "maximum": max, "minimum": min}
+    functions |= {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "le")}
+    cases = []
+    for (name, function), pair in product(functions.items(), [(-7, 2), (7, -2), (-7.5, 2.0)]):
+        cases.append(Case(name + "({}, {})", pair, function(*pair)))
+    cases += [Case("pow({}, {})", (3, 4), 81), Case("sqrt({})", (16,), 4.0)]
+    cases += [Case("cast({}, dtype=i64)", (-2.9,), -2), Case("not({})", (True,), False)]
+    check(engine, cases)
+
+
+@pytest.mark.parametrize("name", ["floordiv", "rem"])
+def test_an_integer_divisor_of_zero_is_an_error(engine, name):
+    text = f"func @f(%a: i32[N], %b: i32[N]) {{\n %c = {name}(%a, %b)\n return %c\n}}"
+    function = partial(hostjit.compile(text, engine=engine), torch.ones(40, dtype=torch.int32))
+    with pytest.raises(hostjit.RunError, match="zero"):
+        function(torch.arange(39, -1, -1, dtype=torch.int32))
+    assert function(torch.ones(40, dtype=torch.int32)).sum() == (40 if name == "floordiv" else 0)
