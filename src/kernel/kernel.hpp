@@ -1,2 +1,111 @@
-// The kernel IR.
+// The kernel IR: what a fusion group computes for one point of its iteration space, as a flat list
+// of nodes. It names no target; a schedule decides how the space is walked.
 #pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "base/element.hpp"
+#include "ir/function.hpp"
+
+namespace hostjit::kernel {
+
+using Axis = std::size_t;
+using AxisSet = std::uint64_t;
+constexpr AxisSet only(Axis axis) { return AxisSet{1} << axis; }
+constexpr bool contains(AxisSet axes, Axis axis) { return (axes & only(axis)) != 0; }
+
+using NodeId = std::size_t;
+
+// One word that the host passes: a tensor's data pointer or a scalar, a size, or a packed weight.
+using Argument = std::variant<const ir::Value*, ir::Size, std::shared_ptr<const ir::Weight>>;
+
+// A linear function of the axes' indices and, given a tensor, the element at that offset.
+struct Access {
+  const ir::Value* tensor = nullptr;
+  AxisSet axes = 0;
+  std::vector<ir::Size> strides;  // for every axis; zero for those not in `axes`
+};
+
+// A dimension that a load addresses by an index that it has to check.
+struct Lookup {
+  ir::Size bound;
+  ir::Size stride;
+  bool wraps;  // a negative index counts from the end
+};
+
+enum class Reduction : std::uint8_t {
+  sum,
+  max,
+  min,
+  max_of_numbers,  // passes over NaN, which is cheaper
+  argmax,          // of operand 0; gives operand 1 there, the least among equals
+};
+
+// Halves are only loaded, cast, selected and stored: arithmetic on them is spelled out in f32.
+struct Node {
+  enum class Kind : std::uint8_t {
+    constant,  // `constant`
+    scalar,    // the word `argument`
+    position,  // the offset of `access`
+    load,      // from `access`, displaced by one operand for each of `lookups`
+    product,   // an element of `Kernel::product`, whose left matrix is `access`
+    cast,
+    element,  // `opcode`, on operands that need no promotion
+    reduce,   // `reduction`, over all reduced axes
+    scan,     // the running sum along the one reduced axis
+  };
+
+  Kind kind = Kind::constant;
+  DType dtype = DType::f32;
+  std::vector<NodeId> operands = {};  // earlier nodes
+  AxisSet axes = 0;                   // those along which it may vary
+  ir::Opcode opcode = ir::Opcode::copy;
+  bool approximate = false;  // the tanh form of `gelu`
+  Reduction reduction = Reduction::sum;
+  Number constant = {};
+  Argument argument = {};
+  Access access = {};
+  std::vector<Lookup> lookups = {};
+};
+
+struct Store {
+  NodeId value;
+  Access access;
+};
+
+// A product by a constant matrix. Its rows and its columns are the last two axes.
+struct Product {
+  NodeId node;
+  ir::Size depth_stride;  // of the left matrix
+  std::int64_t depth;
+  std::shared_ptr<const ir::Weight> weight;
+  bool transposed;  // the weight is [columns, depth]
+};
+
+struct Kernel {
+  // The kept axes, of which there is at least one, then the reduced axes. Each kind is listed from
+  // outermost to innermost.
+  std::vector<ir::Size> extents;
+  std::size_t kept_count = 0;
+  std::vector<Node> nodes;
+  std::vector<Store> stores;
+  std::optional<Product> product;
+  // Whether memory seems to run along the last reduced axis, rather than the last kept one.
+  bool rows_are_contiguous = false;
+
+  AxisSet all_axes() const { return only(extents.size()) - 1; }
+  AxisSet kept_axes() const { return only(kept_count) - 1; }
+  AxisSet reduced_axes() const { return all_axes() & ~kept_axes(); }
+  // Whether the node checks an index or a divisor.
+  bool may_fail(const Node& node) const;
+  bool may_fail() const;
+};
+
+// The kernel of an operation that has destinations, and is `fused` or a lone kernel operation.
+Kernel lower(const ir::Function& function, const ir::Operation& operation);
+
+}  // namespace hostjit::kernel

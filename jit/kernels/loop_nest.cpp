@@ -1,0 +1,384 @@
+#include "jit/kernels/loop_nest.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "jit/kernels/control.hpp"
+#include "jit/kernels/elements.hpp"
+#include "jit/kernels/reductions.hpp"
+
+namespace hostjit::jit {
+namespace {
+
+using kernel::Axis;
+using kernel::Node;
+using kernel::NodeId;
+using kernel::Pass;
+using llvm::Value;
+
+class LoopNest {
+ public:
+  explicit LoopNest(KernelFrame& frame)
+      : frame_(frame),
+        builder_(frame.builder),
+        kernel_(frame.kernel),
+        schedule_(frame.schedule),
+        all_nodes_(kernel_.nodes.size()),
+        scope_{0, std::vector<Value*>(kernel_.nodes.size())} {
+    std::iota(all_nodes_.begin(), all_nodes_.end(), NodeId{0});
+  }
+
+  void emit(MatmulTiles& tiles) {
+    compute(all_nodes_);
+    if (kernel_.product) {
+      emit_product_items(*kernel_.product, tiles);
+    } else if (kernel_.rows_are_contiguous) {
+      for_each_row(kernel_.kept_count, frame_.first_item(), frame_.end_item(),
+                   [&](Value* /*row*/) { emit_point(); });
+    } else {
+      emit_vector_items();
+    }
+    builder_.CreateRet(builder_.getInt32(0));
+  }
+
+ private:
+  // What the code at the insertion point can use.
+  struct Scope {
+    kernel::AxisSet bound;
+    std::vector<Value*> values;  // by node; null if not computed
+  };
+
+  // An item is one vector of the last kept axis, so a range may start and end within a row.
+  void emit_vector_items() {
+    const Axis axis = schedule_.vector_axis;
+    Value* lanes = number(schedule_.lanes);
+    Value* per_row = divide_up(builder_, frame_.extent(axis), lanes);
+    const auto emit_vectors = [&](Value* first, Value* end) {
+      const LoopRange range{multiply_indices(builder_, first, lanes),
+                            multiply_indices(builder_, end, lanes), schedule_.lanes};
+      emit_loop(builder_, range, [&](Value* index) {
+        bind(axis, index);
+        emit_point();
+      });
+    };
+    if (known_integer(per_row).value_or(2) <= 1) {
+      for_each_row(axis, frame_.first_item(), frame_.end_item(),
+                   [&](Value* /*row*/) { emit_vectors(number(0), per_row); });
+    } else if (axis == 0) {
+      emit_vectors(frame_.first_item(), frame_.end_item());
+    } else {
+      Value* first_row = builder_.CreateUDiv(frame_.first_item(), per_row);
+      for_each_row(
+          axis, first_row, divide_up(builder_, frame_.end_item(), per_row), [&](Value* row) {
+            Value* before = builder_.CreateMul(row, per_row);
+            Value* first = builder_.CreateSub(frame_.first_item(), before);
+            first = builder_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, first, number(0));
+            emit_vectors(first, least_index(builder_, builder_.CreateSub(frame_.end_item(), before),
+                                            per_row));
+          });
+    }
+  }
+
+  // Binds the first `count` axes to each point in a range of them. It divides only for the first.
+  void for_each_row(std::size_t count, Value* first, Value* end,
+                    llvm::function_ref<void(Value*)> body) {
+    const Carried extents = extents_of(count);
+    const auto enter = [&](Value* row, const Carried& indices) {
+      for (Axis axis = 0; axis < count; ++axis) {
+        bind(axis, indices[axis]);
+      }
+      compute(all_nodes_);
+      body(row);
+    };
+    if (count == 0 || (count == 1 && kernel_.extents[0] == 1)) {
+      return enter(number(0), {number(0)});
+    }
+    if (count == 1) {
+      return emit_loop(builder_, {first, end}, [&](Value* row) { enter(row, {row}); });
+    }
+    emit_loop(builder_, {first, end}, split_index(builder_, first, extents),
+              [&](Value* row, const Carried& indices) {
+                enter(row, indices);
+                return next_point(indices, extents);
+              });
+  }
+
+  Carried next_point(Carried indices, const Carried& extents) {
+    Value* carry = number(1);
+    for (std::size_t axis = indices.size(); axis-- > 1;) {
+      Value* next = builder_.CreateAdd(indices[axis], carry);
+      Value* wraps = builder_.CreateICmpEQ(next, extents[axis]);
+      indices[axis] = builder_.CreateSelect(wraps, number(0), next);
+      carry = builder_.CreateZExt(wraps, builder_.getInt64Ty());
+    }
+    indices[0] = builder_.CreateAdd(indices[0], carry);
+    return indices;
+  }
+
+  // Successive items share their rows, which stay in the cache while the weight streams by.
+  void emit_product_items(const kernel::Product& product, MatmulTiles& tiles) {
+    const Axis row_axis = kernel_.kept_count - 2;
+    Value* rows = frame_.extent(row_axis);
+    const DType dtype = kernel_.nodes[product.node].dtype;
+    Value* group_columns = number(kernel::group_bytes / size_of(dtype));
+    Value* blocks = divide_up(builder_, rows, number(kernel::block_rows));
+    // Blocks are of about equal height, for the sake of threads, and made of whole tiles.
+    Value* tile_count = divide_up(builder_, rows, number(kernel::tile_rows));
+    Value* height = known_integer(blocks).value_or(2) <= 1
+                        ? rows
+                        : builder_.CreateMul(divide_up(builder_, tile_count, blocks),
+                                             number(kernel::tile_rows));
+    Carried extents = extents_of(row_axis);
+    extents.append({blocks, divide_up(builder_, frame_.extent(row_axis + 1), group_columns)});
+
+    const LoopRange items = schedule_.items == 1
+                                ? LoopRange{number(0), number(1)}
+                                : LoopRange{frame_.first_item(), frame_.end_item()};
+    emit_loop(builder_, items, [&](Value* item) {
+      const Carried place = split_index(builder_, item, extents);
+      for (Axis axis = 0; axis < row_axis; ++axis) {
+        bind(axis, place[axis]);
+      }
+      Value* top = multiply_indices(builder_, place[row_axis], height);
+      emit_product_block(product, tiles, top,
+                         least_index(builder_, builder_.CreateSub(rows, top), height),
+                         multiply_indices(builder_, place.back(), group_columns));
+    });
+  }
+
+  void emit_product_block(const kernel::Product& product, MatmulTiles& tiles, Value* top,
+                          Value* height, Value* first_column) {
+    const Axis row_axis = kernel_.kept_count - 2;
+    const Axis column_axis = row_axis + 1;
+    const Node& node = kernel_.nodes[product.node];
+    llvm::Type* element = memory_type(builder_.getContext(), node.dtype);
+    Value* group_columns = number(kernel::group_bytes / size_of(node.dtype));
+    Value* width = least_index(
+        builder_, builder_.CreateSub(frame_.extent(column_axis), first_column), group_columns);
+    const std::optional<std::int64_t> rows = kernel_.extents[row_axis].constant();
+    Value* sums = frame_.stack_buffer(
+        std::min(rows.value_or(kernel::block_rows), kernel::block_rows) * kernel::group_bytes);
+
+    frame_.bind(row_axis, top);
+    Value* weight = frame_.word(product.weight, builder_.getPtrTy());
+    Value* depth = number(product.depth);
+    tiles.multiply(
+        builder_, node.dtype,
+        {.left = frame_.address(node.access),
+         .row_stride = frame_.size(node.access.strides[row_axis]),
+         .depth_stride = frame_.size(product.depth_stride),
+         .depth = depth,
+         .panels = builder_.CreateGEP(element, weight, builder_.CreateMul(first_column, depth)),
+         .sums = sums},
+        height, width);
+
+    emit_loop(builder_, {number(0), height}, [&](Value* row) {
+      bind(row_axis, add_indices(builder_, top, row));
+      compute(all_nodes_);
+      Value* row_sums = builder_.CreateGEP(element, sums, builder_.CreateMul(row, group_columns));
+      emit_loop(builder_, {number(0), width, schedule_.lanes}, [&](Value* column) {
+        bind(column_axis, add_indices(builder_, first_column, column));
+        scope_.values[product.node] = builder_.CreateAlignedLoad(
+            schedule_.lanes > 1 ? frame_.vector_of(element) : element,
+            builder_.CreateGEP(element, row_sums, column), llvm::Align(1));
+        emit_point();
+      });
+    });
+  }
+
+  // All that belongs to one point, or one vector, of the kept axes.
+  void emit_point() {
+    compute(all_nodes_);
+    for (const Pass& pass : schedule_.passes) {
+      emit_pass(pass);
+      compute(all_nodes_);
+    }
+    store(schedule_.final_stores);
+  }
+
+  // The loops of a pass carry the states of its reductions, or its running sum.
+  void emit_pass(const Pass& pass) {
+    Carried state;
+    for (const NodeId id : pass.reductions) {
+      state.append(Reducer(frame_, kernel_.nodes[id]).start());
+    }
+    if (const std::optional<NodeId> scan = scan_of(pass)) {
+      Value* zero = emit_constant(builder_, kernel_.nodes[*scan].dtype, 0.0);
+      state.push_back(schedule_.lanes > 1 ? frame_.splat(zero) : zero);
+    }
+    state = emit_reduced_loops(pass, kernel_.kept_count, state);
+    const auto* part = state.begin();
+    for (const NodeId id : pass.reductions) {
+      const Reducer reducer(frame_, kernel_.nodes[id]);
+      scope_.values[id] = reducer.finish(Carried(part, part + reducer.state_size()));
+      part += reducer.state_size();
+    }
+  }
+
+  std::optional<NodeId> scan_of(const Pass& pass) const {
+    const auto found = std::ranges::find(pass.nodes, Node::Kind::scan,
+                                         [&](NodeId id) { return kernel_.nodes[id].kind; });
+    return found == pass.nodes.end() ? std::nullopt : std::optional(*found);
+  }
+
+  Carried emit_reduced_loops(const Pass& pass, Axis axis, const Carried& state) {
+    if (axis == kernel_.extents.size()) {
+      return emit_step(pass, state);
+    }
+    const std::int64_t step = axis == schedule_.vector_axis ? schedule_.lanes : 1;
+    const Scope outside = scope_;
+    Carried result = emit_loop(builder_, {number(0), frame_.extent(axis), step, true}, state,
+                               [&](Value* index, const Carried& carried) {
+                                 bind(axis, index);
+                                 compute(pass.nodes);
+                                 return emit_reduced_loops(pass, axis + 1, carried);
+                               });
+    // With no loop, values stay in their registers for the next pass.
+    if (!runs_once()) {
+      scope_ = outside;
+    }
+    scope_.bound = outside.bound;
+    return result;
+  }
+
+  bool runs_once() const {
+    const std::optional<std::int64_t> length = kernel_.extents.back().constant();
+    return kernel_.rows_are_contiguous && kernel_.extents.size() == kernel_.kept_count + 1 &&
+           length && *length > 0 && *length <= schedule_.lanes;
+  }
+
+  Carried emit_step(const Pass& pass, const Carried& state) {
+    if (pass.reload && scope_.values[pass.reload->node] == nullptr) {
+      const kernel::Access& access = kernel_.stores[pass.reload->store].access;
+      scope_.values[pass.reload->node] = frame_.load(access, frame_.address(access));
+    }
+    Carried next;
+    compute(pass.nodes);
+    if (const std::optional<NodeId> scan = scan_of(pass)) {
+      const Node& node = kernel_.nodes[*scan];
+      next.push_back(emit_element(builder_, {ir::Opcode::add, node.dtype},
+                                  std::array{state.back(), operands_of(node).front()}));
+      scope_.values[*scan] = next.back();
+      compute(pass.nodes);
+    }
+    const auto* part = state.begin();
+    for (const NodeId id : pass.reductions) {
+      const Node& node = kernel_.nodes[id];
+      const Reducer reducer(frame_, node);
+      next.append(reducer.take(Carried(part, part + reducer.state_size()), operands_of(node)));
+      part += reducer.state_size();
+    }
+    if (pass.stash && !runs_once()) {
+      frame_.store(kernel_.stores[pass.stash->store].access, scope_.values[pass.stash->node]);
+    }
+    store(pass.stores);
+    return next;
+  }
+
+  void store(std::span<const std::size_t> stores) {
+    for (const std::size_t index : stores) {
+      frame_.store(kernel_.stores[index].access, scope_.values[kernel_.stores[index].value]);
+    }
+  }
+
+  // Computes those of the nodes that have their axes and their operands.
+  void compute(std::span<const NodeId> nodes) {
+    const auto is_computed = [&](NodeId id) { return scope_.values[id] != nullptr; };
+    for (const NodeId id : nodes) {
+      const Node& node = kernel_.nodes[id];
+      if (!is_computed(id) && (node.axes & ~scope_.bound) == 0 &&
+          std::ranges::all_of(node.operands, is_computed)) {
+        Value* value = evaluate(node);
+        scope_.values[id] =
+            value != nullptr && frame_.is_vector(node.axes) ? frame_.splat(value) : value;
+      }
+    }
+  }
+
+  // Null for the nodes whose values come from loops.
+  Value* evaluate(const Node& node) {
+    switch (node.kind) {
+      case Node::Kind::constant:
+        return emit_constant(builder_, node.dtype, node.constant);
+      case Node::Kind::scalar: {
+        Value* word = frame_.word(node.argument, builder_.getInt64Ty());
+        return builder_.CreateTruncOrBitCast(word,
+                                             register_type(builder_.getContext(), node.dtype));
+      }
+      case Node::Kind::position:
+        return frame_.position(node.access);
+      case Node::Kind::load:
+        return load(node);
+      case Node::Kind::cast:
+        return emit_cast(builder_, scope_.values[node.operands[0]],
+                         kernel_.nodes[node.operands[0]].dtype, node.dtype,
+                         frame_.target.converts_f16);
+      case Node::Kind::element: {
+        const Carried operands = operands_of(node);
+        if (kernel_.may_fail(node)) {
+          frame_.fail_if(builder_.CreateIsNull(operands[1]), runtime::division_by_zero);
+        }
+        const DType dtype = kernel_.nodes[node.operands.back()].dtype;
+        return emit_element(builder_, {node.opcode, dtype, node.approximate}, operands);
+      }
+      default:
+        return nullptr;
+    }
+  }
+
+  // The schedule sees to it that indices are scalars.
+  Value* load(const Node& node) {
+    llvm::Type* element = memory_type(builder_.getContext(), node.dtype);
+    Value* address = frame_.address(node.access);
+    for (std::size_t position = 0; position < node.lookups.size(); ++position) {
+      const kernel::Lookup& lookup = node.lookups[position];
+      Value* bound = frame_.size(lookup.bound);
+      Value* index = scope_.values[node.operands[position]];
+      if (lookup.wraps) {
+        Value* is_negative = builder_.CreateIsNeg(index);
+        index = builder_.CreateSelect(is_negative, builder_.CreateAdd(index, bound), index);
+      }
+      frame_.fail_if(builder_.CreateICmpUGE(index, bound), runtime::index_out_of_range);
+      address = builder_.CreateGEP(element, address,
+                                   multiply_indices(builder_, index, frame_.size(lookup.stride)));
+    }
+    return frame_.load(node.access, address);
+  }
+
+  Carried operands_of(const Node& node) {
+    Carried operands;
+    for (const NodeId id : node.operands) {
+      Value* value = scope_.values[id];
+      operands.push_back(frame_.is_vector(node.axes) ? frame_.splat(value) : value);
+    }
+    return operands;
+  }
+
+  Carried extents_of(std::size_t count) {
+    Carried extents;
+    for (Axis axis = 0; axis < count; ++axis) {
+      extents.push_back(frame_.extent(axis));
+    }
+    return extents;
+  }
+
+  void bind(Axis axis, Value* index) {
+    frame_.bind(axis, index);
+    scope_.bound |= kernel::only(axis);
+  }
+
+  Value* number(std::int64_t value) { return frame_.size(value); }
+
+  KernelFrame& frame_;
+  llvm::IRBuilder<>& builder_;
+  const kernel::Kernel& kernel_;
+  const kernel::CpuSchedule& schedule_;
+  std::vector<NodeId> all_nodes_;
+  Scope scope_;
+};
+
+}  // namespace
+
+void emit_loop_nest(KernelFrame& frame, MatmulTiles& tiles) { LoopNest(frame).emit(tiles); }
+
+}  // namespace hostjit::jit

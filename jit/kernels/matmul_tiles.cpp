@@ -1,0 +1,258 @@
+#include "jit/kernels/matmul_tiles.hpp"
+
+#include <fmt/format.h>
+#include <llvm/IR/Module.h>
+
+#include <set>
+
+#include "jit/kernels/control.hpp"
+#include "jit/kernels/elements.hpp"
+
+namespace hostjit::jit {
+
+using kernel::group_bytes;
+using kernel::tile_rows;
+using llvm::IRBuilder;
+using llvm::Value;
+
+namespace {
+
+constexpr std::int64_t cache_line_bytes = 64;
+
+// Every function here takes the `ProductOperands` first.
+constexpr unsigned operand_count = 6;
+
+ProductOperands operands_of(const llvm::Function& function) {
+  return {function.getArg(0), function.getArg(1), function.getArg(2),
+          function.getArg(3), function.getArg(4), function.getArg(5)};
+}
+
+void call(IRBuilder<>& builder, llvm::FunctionCallee function, const ProductOperands& operands,
+          llvm::ArrayRef<Value*> more) {
+  Carried arguments{operands.left,  operands.row_stride, operands.depth_stride,
+                    operands.depth, operands.panels,     operands.sums};
+  arguments.append(more.begin(), more.end());
+  builder.CreateCall(function, arguments);
+}
+
+Value* advance(IRBuilder<>& builder, Value* pointer, Value* count, std::int64_t bytes_each) {
+  Value* offset = multiply_indices(builder, count, builder.getInt64(bytes_each));
+  return known_integer(offset) == 0 ? pointer : builder.CreatePtrAdd(pointer, offset);
+}
+
+// A tile of one or two rows has too few sums to hide the latency of a multiply-add, so the last two
+// tiles share their rows.
+Value* next_tile_rows(IRBuilder<>& builder, Value* remaining) {
+  constexpr std::int64_t least_fast_rows = 4;
+  Value* is_short = builder.CreateICmpSLT(remaining, builder.getInt64(tile_rows + least_fast_rows));
+  Value* rows = builder.CreateSelect(is_short, builder.getInt64(least_fast_rows),
+                                     builder.getInt64(tile_rows));
+  return builder.CreateSelect(builder.CreateICmpSLE(remaining, builder.getInt64(tile_rows)),
+                              remaining, rows);
+}
+
+// The heights of the tiles in a block of that many rows, or in any block.
+std::set<std::int64_t> tile_heights(IRBuilder<>& builder, std::optional<std::int64_t> rows) {
+  std::set<std::int64_t> heights;
+  for (std::int64_t height = 2; !rows && height <= tile_rows; ++height) {
+    heights.insert(height);
+  }
+  for (std::int64_t remaining = rows.value_or(0); remaining > 0;) {
+    const std::int64_t height =
+        known_integer(next_tile_rows(builder, builder.getInt64(remaining))).value_or(remaining);
+    heights.insert(height);
+    remaining -= height;
+  }
+  return heights;
+}
+
+// The loop over the depth, with a sum in a register for each row and each vector of columns.
+// `columns` says where each vector starts in the packed weight.
+void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtype,
+               const ProductOperands& operands, std::int64_t rows, const Carried& columns,
+               llvm::function_ref<void(Value*)> at_each_step) {
+  llvm::Type* element = memory_type(builder.getContext(), dtype);
+  const auto lanes = static_cast<unsigned>(target.vector_bytes / size_of(dtype));
+  llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
+  Carried starts;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    starts.push_back(advance(builder, operands.left, operands.row_stride, row * size_of(dtype)));
+  }
+  const Carried zeros(starts.size() * columns.size(), llvm::Constant::getNullValue(vector));
+  const auto step = [&](Value* level, const Carried& so_far) {
+    at_each_step(level);
+    Carried weights;
+    for (Value* column : columns) {
+      weights.push_back(
+          builder.CreateLoad(vector, advance(builder, column, level, panel_bytes(target))));
+    }
+    Value* offset = builder.CreateMul(level, operands.depth_stride);
+    Carried next;
+    for (Value* start : starts) {
+      Value* address = builder.CreateGEP(element, start, offset);
+      Value* factor = builder.CreateVectorSplat(
+          lanes, builder.CreateAlignedLoad(element, address, llvm::Align(1)));
+      for (Value* weight : weights) {
+        next.push_back(builder.CreateIntrinsic(llvm::Intrinsic::fmuladd, {vector},
+                                               {factor, weight, so_far[next.size()]}));
+      }
+    }
+    return next;
+  };
+  const Carried sums = emit_loop(builder, {builder.getInt64(0), operands.depth}, zeros, step);
+  for (std::size_t index = 0; index < sums.size(); ++index) {
+    const std::size_t offset =
+        index / columns.size() * group_bytes +
+        index % columns.size() * static_cast<std::size_t>(target.vector_bytes);
+    builder.CreateStore(sums[index], builder.CreatePtrAdd(operands.sums, builder.getInt64(offset)));
+  }
+  builder.CreateRetVoid();
+}
+
+void append_vectors(IRBuilder<>& builder, const kernel::CpuTarget& target, Value* panel,
+                    Carried& columns) {
+  for (std::int64_t offset = 0; offset < panel_bytes(target); offset += target.vector_bytes) {
+    columns.push_back(advance(builder, panel, builder.getInt64(offset), 1));
+  }
+}
+
+}  // namespace
+
+llvm::Function* new_kernel_function(llvm::Module& module, const kernel::CpuTarget& target,
+                                    llvm::FunctionType* type, const std::string& name) {
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
+  function->setDoesNotThrow();
+  // Without these, LLVM splits 512-bit vectors on the processors that it tunes for 256.
+  const std::string bits = std::to_string(8 * target.vector_bytes);
+  function->addFnAttr("min-legal-vector-width", bits);
+  function->addFnAttr("prefer-vector-width", bits);
+  return function;
+}
+
+void MatmulTiles::multiply(IRBuilder<>& builder, DType dtype, const ProductOperands& operands,
+                           Value* rows, Value* columns) {
+  Value* panels =
+      divide_up(builder, columns, builder.getInt64(panel_bytes(target_) / size_of(dtype)));
+  emit_choice(
+      builder, builder.CreateICmpNE(rows, builder.getInt64(1)),
+      [&]() -> Value* {
+        call(builder, block_function(dtype, known_integer(rows)), operands, {panels, rows});
+        return nullptr;
+      },
+      [&]() -> Value* {
+        call(builder, row_function(dtype), operands, {panels});
+        return nullptr;
+      });
+}
+
+llvm::Function* MatmulTiles::declare(const std::string& name,
+                                     llvm::ArrayRef<llvm::Type*> more_parameters) {
+  IRBuilder<> builder(module_.getContext());
+  llvm::Type* pointer = builder.getPtrTy();
+  llvm::Type* word = builder.getInt64Ty();
+  llvm::SmallVector<llvm::Type*, 8> parameters{pointer, word, word, word, pointer, pointer};
+  parameters.append(more_parameters.begin(), more_parameters.end());
+  llvm::Function* function = new_kernel_function(
+      module_, target_, llvm::FunctionType::get(builder.getVoidTy(), parameters, false), name);
+  function->setLinkage(llvm::Function::InternalLinkage);
+  llvm::BasicBlock::Create(module_.getContext(), "entry", function);
+  return function;
+}
+
+// Also takes the numbers of panels and of rows. While the tiles of one panel run, they share the
+// work of prefetching the next.
+llvm::Function* MatmulTiles::block_function(DType dtype, std::optional<std::int64_t> known_rows) {
+  IRBuilder<> builder(module_.getContext());
+  const std::set<std::int64_t> heights = tile_heights(builder, known_rows);
+  const std::string name = fmt::format("block_{}_{}", name_of(dtype), fmt::join(heights, "_"));
+  if (llvm::Function* known = module_.getFunction(name)) {
+    return known;
+  }
+  llvm::Function* function = declare(name, {builder.getInt64Ty(), builder.getInt64Ty()});
+  builder.SetInsertPoint(&function->getEntryBlock());
+  const ProductOperands block = operands_of(*function);
+  Value* rows = function->getArg(operand_count + 1);
+  Value* zero = builder.getInt64(0);
+  Value* tiles = divide_up(builder, rows, builder.getInt64(tile_rows));
+  Value* prefetch_step =
+      least_index(builder, divide_up(builder, builder.getInt64(panel_bytes(target_)), tiles),
+                  builder.getInt64(cache_line_bytes));
+
+  emit_loop(builder, {zero, function->getArg(operand_count)}, [&](Value* panel) {
+    ProductOperands tile = block;
+    tile.panels =
+        advance(builder, block.panels, builder.CreateMul(panel, block.depth), panel_bytes(target_));
+    Value* sums = advance(builder, block.sums, panel, panel_bytes(target_));
+    const Carried start{zero, advance(builder, tile.panels, block.depth, panel_bytes(target_))};
+    emit_loop(builder, {zero, tiles}, start, [&](Value* /*tile*/, const Carried& carried) {
+      Value* top = carried[0];
+      Value* prefetch = carried[1];
+      Value* height = next_tile_rows(builder, builder.CreateSub(rows, top));
+      tile.left =
+          advance(builder, block.left, builder.CreateMul(top, block.row_stride), size_of(dtype));
+      tile.sums = advance(builder, sums, top, group_bytes);
+      Value* callee = tile_function(dtype, *heights.begin());
+      for (const std::int64_t other : llvm::drop_begin(heights)) {
+        callee = builder.CreateSelect(builder.CreateICmpEQ(height, builder.getInt64(other)),
+                                      tile_function(dtype, other), callee);
+      }
+      call(builder, {tile_function(dtype, *heights.begin())->getFunctionType(), callee}, tile,
+           {prefetch, prefetch_step});
+      Value* next_top = builder.CreateAdd(top, height);
+      return Carried{next_top,
+                     builder.CreatePtrAdd(prefetch, builder.CreateMul(prefetch_step, block.depth))};
+    });
+  });
+  builder.CreateRetVoid();
+  return function;
+}
+
+// Also takes an address to prefetch from, and the bytes to move it on at each step.
+llvm::Function* MatmulTiles::tile_function(DType dtype, std::int64_t rows) {
+  const std::string name = fmt::format("tile_{}_{}", name_of(dtype), rows);
+  if (llvm::Function* known = module_.getFunction(name)) {
+    return known;
+  }
+  IRBuilder<> builder(module_.getContext());
+  llvm::Function* function = declare(name, {builder.getPtrTy(), builder.getInt64Ty()});
+  builder.SetInsertPoint(&function->getEntryBlock());
+  const ProductOperands operands = operands_of(*function);
+  Carried columns;
+  append_vectors(builder, target_, operands.panels, columns);
+  emit_tile(builder, target_, dtype, operands, rows, columns, [&](Value* level) {
+    Value* address =
+        builder.CreatePtrAdd(function->getArg(operand_count),
+                             builder.CreateMul(level, function->getArg(operand_count + 1)));
+    // For reading, into the L2 cache, as data.
+    builder.CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {builder.getPtrTy()},
+        {address, builder.getInt32(0), builder.getInt32(2), builder.getInt32(1)});
+  });
+  return function;
+}
+
+// One row takes all the panels of its group at once, to have enough sums in flight. It also takes
+// their number, and reads the last again in place of any that are missing.
+llvm::Function* MatmulTiles::row_function(DType dtype) {
+  const std::string name = fmt::format("row_{}", name_of(dtype));
+  if (llvm::Function* known = module_.getFunction(name)) {
+    return known;
+  }
+  IRBuilder<> builder(module_.getContext());
+  llvm::Function* function = declare(name, {builder.getInt64Ty()});
+  builder.SetInsertPoint(&function->getEntryBlock());
+  const ProductOperands operands = operands_of(*function);
+  Value* last = builder.CreateSub(function->getArg(operand_count), builder.getInt64(1));
+  Carried columns;
+  for (std::int64_t panel = 0; panel < group_bytes / panel_bytes(target_); ++panel) {
+    Value* present =
+        panel == 0 ? builder.getInt64(0) : least_index(builder, builder.getInt64(panel), last);
+    Value* levels = multiply_indices(builder, present, operands.depth);
+    append_vectors(builder, target_,
+                   advance(builder, operands.panels, levels, panel_bytes(target_)), columns);
+  }
+  emit_tile(builder, target_, dtype, operands, 1, columns, [](Value* /*level*/) {});
+  return function;
+}
+
+}  // namespace hostjit::jit

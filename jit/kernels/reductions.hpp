@@ -1,0 +1,29 @@
+// The accumulators of a `reduce` node.
+#pragma once
+
+#include "jit/kernels/control.hpp"
+#include "jit/kernels/frame.hpp"
+
+namespace hostjit::jit {
+
+// The state of a reduction has one value for each of its operands, in every lane.
+class Reducer {
+ public:
+  Reducer(KernelFrame& frame, const kernel::Node& node);
+
+  std::size_t state_size() const { return node_.operands.size(); }
+  Carried start() const;
+  Carried take(const Carried& state, Carried operands) const;
+  // The node's value. If the lanes ran along a reduced axis, it combines them.
+  llvm::Value* finish(Carried state) const;
+
+ private:
+  Carried combine(const Carried& state, const Carried& next) const;
+
+  KernelFrame& frame_;
+  const kernel::Node& node_;
+  DType given_;  // the first operand's dtype
+  DType dtype_;  // what it is accumulated in
+};
+
+}  // namespace hostjit::jit

@@ -1,0 +1,60 @@
+// How a CPU walks a kernel's axes: which one runs along the vector lanes, what each pass over the
+// reduced axes does, and how the work is cut into items for threads.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernel/kernel.hpp"
+
+namespace hostjit::kernel {
+
+struct CpuTarget {
+  std::int64_t vector_bytes = 16;
+  int vector_registers = 16;
+  // The smallest element that has masked loads and stores; more than 8 if none has.
+  std::int64_t least_masked_bytes = 16;
+  bool converts_f16 = false;
+};
+
+// A product's item is a block of rows by a group of columns. It is computed into a buffer on the
+// stack, one register tile at a time: a few rows by one panel of the packed weight.
+inline constexpr std::int64_t block_rows = 48;
+inline constexpr std::int64_t group_bytes = 256;
+inline constexpr std::int64_t tile_rows = 6;
+constexpr std::int64_t panel_bytes(const CpuTarget& target) {
+  return target.vector_bytes * (target.vector_registers >= 32 ? 4 : 2);
+}
+
+// A node that is parked in a destination between passes, rather than computed again.
+struct Stash {
+  NodeId node;
+  std::size_t store;
+};
+
+// One walk over the reduced axes.
+struct Pass {
+  std::optional<Stash> reload;
+  std::vector<NodeId> nodes;  // what it needs, in order, short of reductions and of `reload`
+  std::vector<NodeId> reductions;
+  std::optional<Stash> stash;
+  // Only the last pass stores results, so a destination may be the memory of an operand.
+  std::vector<std::size_t> stores;
+};
+
+// If the vector axis is kept, an item is one vector of it; otherwise, one point of the kept axes.
+struct CpuSchedule {
+  Axis vector_axis = 0;
+  std::int64_t lanes = 1;
+  bool has_tail = false;  // the last vector may be partial
+  bool sums_in_f64 = false;
+  std::vector<Pass> passes;
+  std::vector<std::size_t> final_stores;  // those that cover no reduced axis
+  ir::Size items;
+  ir::Size work_per_item;
+};
+
+CpuSchedule schedule_for_cpu(const Kernel& kernel, const CpuTarget& target);
+
+}  // namespace hostjit::kernel

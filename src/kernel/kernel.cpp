@@ -1,0 +1,24 @@
+#include "kernel/kernel.hpp"
+
+#include <algorithm>
+
+namespace hostjit::kernel {
+
+bool Kernel::may_fail(const Node& node) const {
+  if (node.kind != Node::Kind::element) {
+    return !node.lookups.empty();
+  }
+  if (is_float(node.dtype) ||
+      (node.opcode != ir::Opcode::floordiv && node.opcode != ir::Opcode::rem)) {
+    return false;
+  }
+  const Node& divisor = nodes[node.operands[1]];
+  return divisor.kind != Node::Kind::constant ||
+         std::visit([](auto number) { return number == 0; }, divisor.constant);
+}
+
+bool Kernel::may_fail() const {
+  return std::ranges::any_of(nodes, [&](const Node& node) { return may_fail(node); });
+}
+
+}  // namespace hostjit::kernel
