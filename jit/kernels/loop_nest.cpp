@@ -29,14 +29,8 @@ class LoopNest {
   }
 
   void emit(MatmulTiles& tiles) {
-    compute(all_nodes_);
-    if (kernel_.product) {
-      emit_product_items(*kernel_.product, tiles);
-    } else if (kernel_.rows_are_contiguous) {
-      for_each_row(kernel_.kept_count, frame_.first_item(), frame_.end_item(),
-                   [&](Value* /*row*/) { emit_point(); });
-    } else {
-      emit_vector_items();
+    if (schedule_.items != 0) {
+      emit_items(tiles);
     }
     builder_.CreateRet(builder_.getInt32(0));
   }
@@ -47,6 +41,18 @@ class LoopNest {
     kernel::AxisSet bound;
     std::vector<Value*> values;  // by node; null if not computed
   };
+
+  void emit_items(MatmulTiles& tiles) {
+    compute(all_nodes_);
+    if (kernel_.product) {
+      emit_product_items(*kernel_.product, tiles);
+    } else if (kernel_.rows_are_contiguous) {
+      for_each_row(kernel_.kept_count, frame_.first_item(), frame_.end_item(),
+                   [&](Value* /*row*/) { emit_point(); });
+    } else {
+      emit_vector_items();
+    }
+  }
 
   // An item is one vector of the last kept axis, so a range may start and end within a row.
   void emit_vector_items() {
