@@ -39,35 +39,42 @@ class Domain {
   static std::optional<Domain> of(const ir::Operation& operation);
 
   // The size of each axis; none is the constant 1.
-  const std::vector<ir::Size>& extents() const { return extents_; }
+  const std::vector<ir::Size>& extents() const { return axes_.extents; }
   // In the order of the dimensions that reductions name, less those of constant size 1.
-  const std::vector<int>& reduced_axes() const { return reduced_; }
-  const AxisMap& result_map(const ir::Operation& member) const;
+  const std::vector<int>& reduced_axes() const { return axes_.reduced; }
+  const AxisMap& result_map(const ir::Operation& operation) const;
   // Empty for a scalar. A packed product's weight has no axes; its bias has the result's last one.
-  const AxisMap& operand_map(const ir::Operation& member, std::size_t operand) const;
+  const AxisMap& operand_map(const ir::Operation& operation, std::size_t operand) const;
 
  private:
+  enum class Work : std::uint8_t { pointwise, reduction, scan, product };
+
+  struct Axes {
+    std::vector<ir::Size> extents;
+    std::vector<int> reduced;
+    Work work = Work::pointwise;
+  };
+
   struct Member {
     const ir::Operation* operation;
     AxisMap result;
     std::vector<AxisMap> operands;
+    bool once;  // it must be computed exactly once for each of its elements
   };
 
   bool join(const ir::Operation& operation, const AxisMap& result, bool stored);
-  std::optional<AxisMap> reduced_operand(const ir::Operation& operation, const AxisMap& result);
-  bool set_reduced(const std::vector<int>& axes);
+  std::optional<std::vector<AxisMap>> operand_maps(const ir::Operation& operation,
+                                                   const AxisMap& result);
+  std::optional<AxisMap> unreduced(const ir::Operation& operation, const AxisMap& result);
+  bool work_along(const ir::Operation& operation, const AxisMap& input);
+  static AxisMap without_gaps(AxisMap map);
   int new_axis(ir::Size extent);
-  bool covers_kept_axes(const AxisMap& map) const;
-  bool can_store(const AxisMap& map) const;
+  // Whether the map has every kept axis, and all reduced axes or none.
+  bool fills_rows(const AxisMap& map) const;
   const Member& member(const ir::Operation& operation) const;
 
-  std::vector<ir::Size> extents_;
-  std::vector<int> reduced_;
+  Axes axes_;
   std::vector<Member> members_;
-  std::vector<AxisMap> stored_;
-  bool reduces_ = false;
-  bool scans_ = false;
-  bool multiplies_ = false;
 };
 
 }  // namespace hostjit::analysis

@@ -49,6 +49,16 @@ class Builder {
   std::unique_ptr<Function> finish(Values results, std::optional<std::vector<Annotation>> declared,
                                    Location location = {});
 
+  // Runs `work`, and gives a fault in its arithmetic on sizes this place.
+  template <typename Work>
+  auto located(Location location, const Work& work) const {
+    try {
+      return work();
+    } catch (const SizeError& error) {
+      function_->fail(location, error.what());
+    }
+  }
+
  private:
   friend class Inference;
 
@@ -57,10 +67,10 @@ class Builder {
   Value& new_result(Operation& operation, std::string name, Type type);
   Size new_symbol(Symbol symbol);
   void bind_strides(Value& value);
-  void bind_named_symbols();
-  void give_carried_type(Value& value, const Operation& loop, std::size_t position);
-  void give_joined_type(Value& value, const Operation& operation, std::size_t position);
-  void check_yield(Operation& terminator);
+  void bind_named_symbols(bool scaled);
+  void require_declared_size(const Parameter& parameter, int dim, Size declared);
+  void give_declared_type(Value& value, const Annotation& declared);
+  void give_joined_type(Value& value, const Type& left, const Type& right);
   bool is_visible(const Value& value) const;
 
   std::unique_ptr<Function> function_;

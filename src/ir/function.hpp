@@ -146,11 +146,13 @@ struct Operation : OperationSpec {
   // reductions, row operations, `concat`, `index_select`, `size` and the views with a `dim`.
   // Empty if the operand has rank 0.
   std::vector<int> dims;
-  // A view: where the result starts, in elements from the start of the operand.
+  // A view, `load` or `store`: where it points, in elements from the start of the operand.
   Size offset;
   // `reshape` and `view`: the result's strides follow from the operand's, with no copy. If not,
   // they are symbols bound to the result.
   bool proved_view = true;
+  // `viewable`: the shape that it asks about, with -1 worked out.
+  std::vector<Size> shape;
 
   const Value* result() const { return results.front(); }
   // The type of what a computing operation makes, whether it has a result or a destination.
@@ -164,6 +166,7 @@ struct Operation : OperationSpec {
 struct Block {
   const Operation* parent = nullptr;  // null for the function's body
   int depth = 0;
+  bool unconditional = true;  // it runs exactly once in every call that gets as far
   Values arguments;
   std::vector<const Operation*> operations;
 
@@ -237,8 +240,7 @@ std::string spell(const Symbol& symbol, const std::function<std::string(const Va
 std::string spell(const Annotation& annotation, const std::function<std::string(Size)>& size_text);
 
 // The requirements to check before anything runs: the signature's, then those of operations that
-// every call reaches and that the arguments alone decide, up to the first that may divide by a size
-// checked later. Each is listed once.
+// every call reaches and that the arguments alone decide. Each is listed once.
 std::vector<const Requirement*> entry_requirements(const Function& function);
 
 // Calls `visit` for each size that the operation's text spells out.

@@ -28,7 +28,7 @@ class Size {
 
   Size() = default;
   Size(std::int64_t constant) : constant_(constant) {}
-  explicit Size(const SizeNode* node) : node_(node) {}
+  explicit Size(const SizeNode& node) : node_(&node) {}
 
   Kind kind() const;
   std::optional<std::int64_t> constant() const {

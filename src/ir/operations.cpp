@@ -1,0 +1,162 @@
+#include "ir/operations.hpp"
+
+#include <algorithm>
+
+#include "ir/rules.hpp"
+
+namespace hostjit::ir {
+namespace {
+
+constexpr int many = OperationInfo::any_number;
+constexpr bool required = true;
+constexpr bool expensive = true;
+
+OperationInfo elementwise(Opcode opcode, std::string_view name, int operands, Promotion promotion,
+                          bool costly = false) {
+  return {opcode,    name,  Category::elementwise, operands, operands, rules::elementwise, {},
+          promotion, costly};
+}
+
+std::vector<OperationInfo> make_table() {
+  using enum Promotion;
+  using C = Category;
+  using K = AttributeKind;
+  using O = Opcode;
+  const AttributeSpec dim{"dim", K::integer};
+  const AttributeSpec needed_dim{"dim", K::integer, required};
+  const AttributeSpec dims{"dims", K::integers};
+  const AttributeSpec keepdim{"keepdim", K::boolean};
+  const AttributeSpec shape{"shape", K::sizes, required};
+  const AttributeSpec index{"index", K::size, required};
+  const AttributeSpec order{"order", K::integers};
+  std::vector<OperationInfo> table{
+      elementwise(O::add, "add", 2, same),
+      elementwise(O::sub, "sub", 2, numeric),
+      elementwise(O::mul, "mul", 2, same),
+      elementwise(O::div, "div", 2, floating, expensive),
+      elementwise(O::floordiv, "floordiv", 2, numeric, expensive),
+      elementwise(O::rem, "rem", 2, numeric, expensive),
+      elementwise(O::pow, "pow", 2, numeric, expensive),
+      elementwise(O::neg, "neg", 1, numeric),
+      elementwise(O::abs, "abs", 1, same),
+      elementwise(O::exp, "exp", 1, floating, expensive),
+      elementwise(O::log, "log", 1, floating, expensive),
+      elementwise(O::sqrt, "sqrt", 1, floating, expensive),
+      elementwise(O::rsqrt, "rsqrt", 1, floating, expensive),
+      elementwise(O::tanh, "tanh", 1, floating, expensive),
+      elementwise(O::erf, "erf", 1, floating, expensive),
+      elementwise(O::sigmoid, "sigmoid", 1, floating, expensive),
+      elementwise(O::relu, "relu", 1, numeric),
+      {O::gelu,
+       "gelu",
+       C::elementwise,
+       1,
+       1,
+       rules::gelu,
+       {{"approximate", K::text}},
+       floating,
+       expensive},
+      elementwise(O::sin, "sin", 1, floating, expensive),
+      elementwise(O::cos, "cos", 1, floating, expensive),
+      elementwise(O::maximum, "maximum", 2, same),
+      elementwise(O::minimum, "minimum", 2, same),
+      elementwise(O::eq, "eq", 2, comparison),
+      elementwise(O::ne, "ne", 2, comparison),
+      elementwise(O::lt, "lt", 2, comparison),
+      elementwise(O::le, "le", 2, comparison),
+      elementwise(O::gt, "gt", 2, comparison),
+      elementwise(O::ge, "ge", 2, comparison),
+      elementwise(O::and_, "and", 2, bitwise),
+      elementwise(O::or_, "or", 2, bitwise),
+      elementwise(O::not_, "not", 1, bitwise),
+      {O::where, "where", C::elementwise, 3, 3, rules::where},
+      {O::cast, "cast", C::elementwise, 1, 1, rules::cast, {{"dtype", K::dtype, required}}},
+      {O::copy, "copy", C::elementwise, 1, 1, rules::copy},
+
+      {O::sum, "sum", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
+      {O::mean, "mean", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
+      {O::amax, "amax", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
+      {O::amin, "amin", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
+      {O::argmax, "argmax", C::reduction, 1, 1, rules::reduction, {dim, keepdim}},
+      {O::softmax, "softmax", C::row, 1, 1, rules::row, {needed_dim}},
+      {O::cumsum, "cumsum", C::row, 1, 1, rules::row, {needed_dim}},
+      {O::layer_norm, "layer_norm", C::row, 1, 3, rules::layer_norm, {dims, {"eps", K::real}}},
+
+      {O::matmul, "matmul", C::matrix, 2, 2, rules::matmul},
+      {O::linear, "linear", C::matrix, 2, 3, rules::linear},
+
+      {O::reshape, "reshape", C::view, 1, 1, rules::reshape, {shape}},
+      {O::view, "view", C::view, 1, 1, rules::reshape, {shape}},
+      {O::permute, "permute", C::view, 1, 1, rules::permute, {{"dims", K::integers, required}}},
+      {O::slice,
+       "slice",
+       C::view,
+       1,
+       1,
+       rules::slice,
+       {dim, {"start", K::size}, {"stop", K::size}, {"step", K::size}}},
+      {O::select, "select", C::view, 1, 1, rules::select, {needed_dim, index}},
+      {O::expand, "expand", C::view, 1, 1, rules::expand, {shape}},
+      {O::shard,
+       "shard",
+       C::view,
+       1,
+       1,
+       rules::shard,
+       {needed_dim, index, {"count", K::size, required}}},
+
+      {O::full, "full", C::creation, 1, 1, rules::full},
+      {O::arange, "arange", C::creation, 1, 1, rules::arange},
+      {O::concat, "concat", C::creation, 1, many, rules::concat, {dim}},
+      {O::index_select, "index_select", C::creation, 2, 2, rules::index_select, {dim}},
+      {O::index, "index", C::creation, 2, many, rules::index},
+
+      {O::size, "size", C::query, 1, 1, rules::size, {needed_dim}},
+      {O::item, "item", C::query, 1, 1, rules::item},
+      {O::load, "load", C::query, 1, many, rules::load},
+      {O::viewable, "viewable", C::query, 1, 1, rules::viewable, {shape}},
+
+      {O::constant, "constant", C::memory, 0, 0, rules::constant},
+      {O::alloc,
+       "alloc",
+       C::memory,
+       0,
+       0,
+       rules::alloc,
+       {order, {"offset", K::size}, {"copies", K::integer}, {"pooled", K::boolean}}},
+      {O::alloca, "alloca", C::memory, 0, 0, rules::alloc, {order}},
+      {O::retain, "retain", C::memory, 1, 1, rules::retain},
+      {O::dealloc, "dealloc", C::effect, 1, 1, rules::dealloc},
+      {O::store, "store", C::effect, 2, many, rules::store},
+      {O::assert_, "assert", C::effect, 1, 1, rules::assertion, {{"message", K::text}}},
+
+      {O::fused, "fused", C::region, 0, 0},
+      {O::if_, "if", C::region, 1, 1},
+      {O::for_, "for", C::region, 3, many},
+      {O::while_, "while", C::region, 0, many},
+      {O::alloca_scope, "alloca_scope", C::region, 0, 0},
+      {O::yield, "yield", C::terminator, 0, many},
+      {O::cond, "cond", C::terminator, 1, 1},
+      {O::return_, "return", C::terminator, 0, many},
+  };
+  std::ranges::sort(table, {}, &OperationInfo::opcode);
+  return table;
+}
+
+}  // namespace
+
+std::span<const OperationInfo> all_operations() {
+  static const std::vector<OperationInfo> table = make_table();
+  return table;
+}
+
+const OperationInfo& info(Opcode opcode) {
+  return all_operations()[static_cast<std::size_t>(opcode)];
+}
+
+std::optional<Opcode> opcode_named(std::string_view name) {
+  const auto found = std::ranges::find(all_operations(), name, &OperationInfo::name);
+  return found != all_operations().end() ? std::optional(found->opcode) : std::nullopt;
+}
+
+}  // namespace hostjit::ir

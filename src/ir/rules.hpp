@@ -1,0 +1,46 @@
+// The shape rules that the table of operations names.
+#pragma once
+
+namespace hostjit::ir {
+
+class Inference;
+
+namespace rules {
+
+// rules_computing.cpp
+void elementwise(Inference& in);
+void gelu(Inference& in);
+void where(Inference& in);
+void cast(Inference& in);
+void copy(Inference& in);
+void reduction(Inference& in);
+void row(Inference& in);
+void layer_norm(Inference& in);
+void matmul(Inference& in);
+void linear(Inference& in);
+void full(Inference& in);
+void arange(Inference& in);
+void concat(Inference& in);
+void index_select(Inference& in);
+void index(Inference& in);
+
+// rules_addressing.cpp
+void reshape(Inference& in);
+void viewable(Inference& in);
+void permute(Inference& in);
+void slice(Inference& in);
+void select(Inference& in);
+void expand(Inference& in);
+void shard(Inference& in);
+void size(Inference& in);
+void item(Inference& in);
+void load(Inference& in);
+void store(Inference& in);
+void constant(Inference& in);
+void alloc(Inference& in);
+void retain(Inference& in);
+void dealloc(Inference& in);
+void assertion(Inference& in);
+
+}  // namespace rules
+}  // namespace hostjit::ir

@@ -1,0 +1,258 @@
+#include "text/term_parser.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace hostjit::text {
+namespace {
+
+using Kind = Token::Kind;
+
+bool is_float_literal(const Token& token) {
+  return token.kind == Kind::real || token.is("inf") || token.is("nan");
+}
+
+bool is_arithmetic(const Token& token) {
+  return token.is("+") || token.is("-") || token.is("*") || token.is("/");
+}
+
+// Bounds the parser's recursion.
+class Nested {
+ public:
+  Nested(int& depth, const Lexer& lexer) : depth_(depth) {
+    if (++depth_ > ir::max_nesting) {
+      lexer.fail(lexer.peek().location,
+                 fmt::format("brackets nest more than {} deep", ir::max_nesting));
+    }
+  }
+  Nested(const Nested&) = delete;
+  Nested& operator=(const Nested&) = delete;
+  ~Nested() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+}  // namespace
+
+void TermParser::list(std::string_view close, const std::function<void()>& item) {
+  while (!lexer_.accept(close)) {
+    item();
+    if (!lexer_.accept(",") && !lexer_.peek().is(close)) {
+      lexer_.unexpected(fmt::format("',' or '{}'", close));
+    }
+  }
+}
+
+const ir::Value* TermParser::value() {
+  const Token token = lexer_.expect(Kind::value, "a value, such as %x");
+  const ir::Value* found = lookup_(token.text);
+  if (found == nullptr) {
+    lexer_.fail(token.location,
+                fmt::format("%{} is not defined, or is out of sight here", token.text));
+  }
+  return found;
+}
+
+const ir::Value* TermParser::operand() {
+  if (lexer_.peek().kind == Kind::value && !is_arithmetic(lexer_.peek_further())) {
+    return value();
+  }
+  const std::optional<ir::Immediate> literal = float_or_bool();
+  return builder_.immediate(literal ? *literal : size());
+}
+
+std::optional<ir::Immediate> TermParser::float_or_bool() {
+  if (lexer_.peek().is("true") || lexer_.peek().is("false")) {
+    return lexer_.take().is("true");
+  }
+  if (!is_float_literal(lexer_.peek().is("-") ? lexer_.peek_further() : lexer_.peek())) {
+    return std::nullopt;
+  }
+  const bool negative = lexer_.accept("-");
+  const Token token = lexer_.take();
+  double number = 0;
+  if (std::from_chars(token.text.begin(), token.text.end(), number).ec != std::errc()) {
+    lexer_.fail(token.location, "this number is beyond the range of f64");
+  }
+  return negative ? -number : number;
+}
+
+std::int64_t TermParser::integer(bool negative) {
+  const Token token = lexer_.expect(Kind::integer, "an integer");
+  const std::string digits = fmt::format("{}{}", negative ? "-" : "", token.text);
+  std::int64_t number = 0;
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec != std::errc()) {
+    lexer_.fail(token.location, "this integer overflows 64 bits");
+  }
+  return number;
+}
+
+void TermParser::numbers(std::vector<Number>& into) {
+  if (lexer_.accept("[")) {
+    const Nested nested(nesting_, lexer_);
+    list("]", [&] { numbers(into); });
+  } else if (const std::optional<ir::Immediate> literal = float_or_bool()) {
+    const auto* real = std::get_if<double>(&*literal);
+    into.push_back(real != nullptr ? Number(*real) : Number(std::get<bool>(*literal)));
+  } else {
+    into.emplace_back(integer(lexer_.accept("-")));
+  }
+}
+
+ir::Size TermParser::size() {
+  return builder_.located(lexer_.peek().location, [&] {
+    ir::Size sum = term();
+    while (lexer_.peek().is("+") || lexer_.peek().is("-")) {
+      const bool adds = lexer_.take().is("+");
+      sum = adds ? sum + term() : sum - term();
+    }
+    return sum;
+  });
+}
+
+ir::Size TermParser::term() {
+  ir::Size product = factor();
+  while (lexer_.peek().is("*") || lexer_.peek().is("/")) {
+    const bool multiplies = lexer_.take().is("*");
+    const ir::Size next = factor();
+    product = multiplies ? product * next : floor_div(product, next);
+  }
+  return product;
+}
+
+ir::Size TermParser::factor() {
+  const Nested nested(nesting_, lexer_);
+  const Token token = lexer_.peek();
+  if (lexer_.accept("-")) {
+    return lexer_.peek().kind == Kind::integer ? integer(true) : 0 - factor();
+  }
+  if (lexer_.accept("(")) {
+    const ir::Size inner = size();
+    lexer_.expect(")");
+    return inner;
+  }
+  if (token.kind == Kind::integer) {
+    return integer(false);
+  }
+  if (token.kind == Kind::value) {
+    return builder_.as_size(*value(), token.location);
+  }
+  if (token.kind != Kind::word || is_float_literal(token) || token.is("true") ||
+      token.is("false")) {
+    lexer_.unexpected("a value, an integer or a size");
+  }
+  return named_factor();
+}
+
+ir::Size TermParser::named_factor() {
+  const Token word = lexer_.take();
+  if (word.is("size") && lexer_.accept("(")) {
+    const ir::Value& tensor = *value();
+    lexer_.expect(",");
+    const std::int64_t dim = integer(false);
+    lexer_.expect(")");
+    if (dim >= tensor.type.rank()) {
+      lexer_.fail(word.location, fmt::format("size names dimension {}, but {}", dim,
+                                             builder_.function().describe(tensor)));
+    }
+    return tensor.type.shape[static_cast<std::size_t>(dim)];
+  }
+  if ((word.is("min") || word.is("max")) && lexer_.accept("(")) {
+    ir::Size extreme = size();
+    while (lexer_.accept(",")) {
+      extreme = word.is("min") ? min(extreme, size()) : max(extreme, size());
+    }
+    lexer_.expect(")");
+    return extreme;
+  }
+  if (lexer_.peek().is("(")) {
+    lexer_.fail(word.location,
+                "operations do not nest: give this one a line and a name of its own");
+  }
+  if (builder_.in_signature()) {
+    return builder_.named_symbol(std::string(word.text));
+  }
+  const std::optional<ir::Size> symbol = builder_.find_symbol(word.text);
+  if (!symbol) {
+    lexer_.fail(word.location, fmt::format("{} is not a size symbol of the parameters", word.text));
+  }
+  return *symbol;
+}
+
+ir::Annotation TermParser::type() {
+  const Token word = lexer_.peek();
+  const std::optional<DType> dtype =
+      word.kind == Kind::word ? dtype_named(word.text) : std::nullopt;
+  if (!dtype) {
+    lexer_.unexpected("a type: one of f32 f64 f16 bf16 i8 u8 i32 i64 bool");
+  }
+  lexer_.take();
+  ir::Annotation annotation{*dtype, lexer_.accept("[")};
+  if (!annotation.is_tensor) {
+    if (*dtype != DType::i64 && *dtype != DType::f64 && *dtype != DType::boolean) {
+      lexer_.fail(
+          word.location,
+          fmt::format("a scalar is i64, f64 or bool; a tensor of rank 0 is {}[]", word.text));
+    }
+    return annotation;
+  }
+  list("]", [&] {
+    if (annotation.shape.size() == max_rank) {
+      lexer_.fail(word.location,
+                  fmt::format("the rank of this type is over the limit of {}", max_rank));
+    }
+    annotation.shape.push_back(lexer_.accept("?") ? std::nullopt : std::optional(size()));
+  });
+  annotation.dense = lexer_.accept("dense");
+  return annotation;
+}
+
+bool TermParser::at_attribute() const {
+  return lexer_.peek().kind == Kind::word && lexer_.peek_further().is("=");
+}
+
+void TermParser::attribute(ir::OperationSpec& spec) {
+  const Token name = lexer_.expect(Kind::word, "an attribute, such as dim=0");
+  lexer_.expect("=");
+  if (name.is("out")) {
+    if (lexer_.accept("[")) {
+      list("]", [&] { spec.outs.push_back(value()); });
+    } else {
+      spec.outs.push_back(value());
+    }
+    return;
+  }
+  ir::AttributeValue parsed = attribute_value();
+  const std::vector<ir::AttributeSpec>& known = spec.info().attributes;
+  const auto wanted = std::ranges::find(known, name.text, &ir::AttributeSpec::name);
+  const auto* size = std::get_if<ir::Size>(&parsed);
+  if (wanted != known.end() && wanted->kind == ir::AttributeKind::real && size != nullptr &&
+      size->is_constant()) {
+    parsed = static_cast<double>(*size->constant());
+  }
+  spec.attributes.push_back({std::string(name.text), std::move(parsed)});
+}
+
+ir::AttributeValue TermParser::attribute_value() {
+  const Token token = lexer_.peek();
+  if (token.kind == Kind::string) {
+    return lexer_.string_value(lexer_.take());
+  }
+  if (lexer_.accept("[")) {
+    std::vector<ir::Size> sizes;
+    list("]", [&] { sizes.push_back(size()); });
+    return sizes;
+  }
+  if (const auto dtype = dtype_named(token.text); dtype && token.kind == Kind::word) {
+    lexer_.take();
+    return *dtype;
+  }
+  const std::optional<ir::Immediate> literal = float_or_bool();
+  return std::visit([](auto value) { return ir::AttributeValue(value); },
+                    literal ? *literal : size());
+}
+
+}  // namespace hostjit::text

@@ -1,0 +1,50 @@
+// Reads the parts that operations are made of: sizes, types, operands and attributes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ir/builder.hpp"
+#include "text/lexer.hpp"
+
+namespace hostjit::text {
+
+class TermParser {
+ public:
+  // Gives the value of that name, or null.
+  using Lookup = std::function<const ir::Value*(std::string_view)>;
+
+  TermParser(Lexer& lexer, ir::Builder& builder, Lookup lookup)
+      : lexer_(lexer), builder_(builder), lookup_(std::move(lookup)) {}
+
+  const ir::Value* value();
+  const ir::Value* operand();
+  ir::Size size();
+  ir::Annotation type();
+  // Numbers, in brackets that may nest.
+  void numbers(std::vector<Number>& into);
+
+  bool at_attribute() const;
+  // Reads `name=value`, or `out=`, into `spec`.
+  void attribute(ir::OperationSpec& spec);
+
+  // Calls `item` for each of the items before `close`, which commas separate, and takes `close`.
+  void list(std::string_view close, const std::function<void()>& item);
+
+ private:
+  std::optional<ir::Immediate> float_or_bool();
+  std::int64_t integer(bool negative);
+  ir::Size term();
+  ir::Size factor();
+  ir::Size named_factor();
+  ir::AttributeValue attribute_value();
+
+  Lexer& lexer_;
+  ir::Builder& builder_;
+  Lookup lookup_;
+  int nesting_ = 0;
+};
+
+}  // namespace hostjit::text

@@ -1,0 +1,62 @@
+#include "text/weights.hpp"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "hostjit/error.hpp"
+
+namespace hostjit::text {
+
+std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
+                                                      const std::string& name) {
+  std::shared_ptr<const ir::Weight>& weight = found_[{file, name}];
+  if (weight != nullptr) {
+    return weight;
+  }
+  const NamedTensors* tensors = &options_.weights;
+  std::filesystem::path path;
+  if (!file.empty()) {
+    // Absolute, so that the program still finds it when printed and read somewhere else.
+    path =
+        std::filesystem::absolute(std::filesystem::path(options_.file_name).parent_path() / file);
+    if (!files_.contains(file)) {
+      files_.emplace(file, read_safetensors(path));
+    }
+    tensors = &files_.at(file);
+  }
+  const auto found = tensors->find(name);
+  if (found == tensors->end()) {
+    throw ProgramError(
+        fmt::format("there is no tensor \"{}\" of a known dtype {}", name,
+                    file.empty() ? "among the weights given" : "in " + path.string()));
+  }
+  weight = std::make_shared<ir::Weight>(
+      ir::Weight{file.empty() ? found->second.clone() : found->second, path.string(), name});
+  return weight;
+}
+
+std::shared_ptr<const ir::Weight> inline_weight(std::span<const Number> values,
+                                                const ir::Annotation& type) {
+  std::vector<std::int64_t> shape;
+  for (const std::optional<ir::Size>& size : type.shape) {
+    shape.push_back(size.value_or(-1).constant().value_or(-1));
+    if (shape.back() < 0) {
+      throw ProgramError("the sizes of a constant must be integers that are not negative");
+    }
+  }
+  const std::int64_t count = Tensor(type.dtype, nullptr, shape).element_count();
+  if (count != std::ssize(values)) {
+    throw ProgramError(fmt::format("this constant has {} values, but its type has {} elements",
+                                   values.size(), count));
+  }
+  const Tensor tensor = Tensor::empty(type.dtype, shape);
+  auto* element = static_cast<std::byte*>(tensor.data());
+  for (const Number& value : values) {
+    write_element(type.dtype, element, value);
+    element += size_of(type.dtype);
+  }
+  return std::make_shared<ir::Weight>(ir::Weight{tensor});
+}
+
+}  // namespace hostjit::text

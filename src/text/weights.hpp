@@ -1,0 +1,32 @@
+// Finds the values of the constants that a text names or spells out.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "hostjit/program.hpp"
+#include "ir/function.hpp"
+#include "text/safetensors.hpp"
+
+namespace hostjit::text {
+
+// Each function throws a `ProgramError` without a place.
+class WeightFinder {
+ public:
+  explicit WeightFinder(const ParseOptions& options) : options_(options) {}
+
+  // The same file and name give the same weight. With no file, it is one of the caller's.
+  std::shared_ptr<const ir::Weight> named(const std::string& file, const std::string& name);
+
+ private:
+  const ParseOptions& options_;
+  std::map<std::string, NamedTensors> files_;
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<const ir::Weight>> found_;
+};
+
+std::shared_ptr<const ir::Weight> inline_weight(std::span<const Number> values,
+                                                const ir::Annotation& type);
+
+}  // namespace hostjit::text
