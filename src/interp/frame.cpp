@@ -7,10 +7,6 @@
 namespace hostjit::interp {
 namespace {
 
-const ir::Block* block_of(const ir::Value& value) {
-  return value.producer != nullptr ? value.producer->parent : value.block;
-}
-
 // For each operation, the tensors of its block that it is the last to use, itself or inside it.
 std::vector<ir::Values> find_last_uses(const ir::Function& function) {
   std::vector<const ir::Operation*> last_user(function.value_count());
@@ -21,7 +17,7 @@ std::vector<ir::Values> find_last_uses(const ir::Function& function) {
           continue;
         }
         const ir::Operation* user = &operation;
-        while (user->parent != block_of(*value)) {
+        while (user->parent != value->block) {
           user = user->parent->parent;
         }
         last_user[value->id] = user;
@@ -32,7 +28,7 @@ std::vector<ir::Values> find_last_uses(const ir::Function& function) {
   for (const ir::Value& value : function.values()) {
     if (value.is_tensor()) {
       const ir::Operation* user = last_user[value.id];
-      last_used_by[(user != nullptr ? user : block_of(value)->operations.front())->id].push_back(
+      last_used_by[(user != nullptr ? user : value.block->operations.front())->id].push_back(
           &value);
     }
   }
@@ -90,20 +86,6 @@ void Frame::check_type(const ir::Value& value) const {
         tensor == nullptr
             ? "a scalar"
             : fmt::format("{}[{}]", name_of(tensor->dtype()), fmt::join(tensor->shape(), ", "))));
-  }
-}
-
-void Frame::define_entry_abbreviations() {
-  for (std::size_t id = 0; id < symbols_.size(); ++id) {
-    const std::optional<ir::Size>& definition = function_.symbols()[id].definition;
-    if (definition && function_.known_at_entry(*definition)) {
-      try {
-        symbols_[id] = value_of(*definition);
-      } catch (const ir::SizeError&) {
-        // The call fails if it reaches the operation, and otherwise needs no such size.
-        symbols_[id] = 0;
-      }
-    }
   }
 }
 

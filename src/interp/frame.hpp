@@ -20,8 +20,6 @@ class Frame {
   void define(const ir::Value& value, Datum datum);
   // Throws `std::logic_error` unless the value is as its inferred type says.
   void check_type(const ir::Value& value) const;
-  // Sets the symbols that abbreviate sizes which the arguments fix.
-  void define_entry_abbreviations();
 
   Datum get(const ir::Value& value) const;
   std::int64_t value_of(ir::Size size) const;

@@ -79,7 +79,6 @@ class Machine final : public Surroundings {
       frame_.define(*parameter.value, tensor != nullptr ? memory_.argument(*tensor, parameter.inout)
                                                         : arguments[position]);
     }
-    frame_.define_entry_abbreviations();
     for (const ir::Requirement* requirement : ir::entry_requirements(function_)) {
       if (const std::optional<std::string> message = frame_.violation(*requirement)) {
         throw ArgumentError(*message);
@@ -309,15 +308,13 @@ class Machine final : public Surroundings {
     }
   }
 
-  // All that it yields is read before any destination is written.
   void run_fused(const ir::Operation& operation, Data& data) {
     run_block(*operation.blocks[0], data);
     location_ = operation.location;
-    for (Datum& datum : data) {
-      const Tensor yielded = std::get<Tensor>(datum);
-      Memory::check_readable(yielded);
-      datum = new_tensor(operation, yielded.dtype(), yielded.shape());
-      copy_elements(yielded, std::get<Tensor>(datum));
+    for (std::size_t position = 0; position < operation.results.size(); ++position) {
+      const Tensor yielded = std::get<Tensor>(data[position]);
+      data[position] = memory_.counted(yielded.dtype(), yielded.shape());
+      copy_elements(yielded, std::get<Tensor>(data[position]));
     }
     for (std::size_t position = 0; position < operation.outs.size(); ++position) {
       write(std::get<Tensor>(data[position]), *operation.outs[position]);

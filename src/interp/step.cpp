@@ -9,7 +9,7 @@ Datum perform_query(const Step& step) {
   const Tensor& tensor = step.tensor(0);
   switch (step.operation.opcode) {
     case ir::Opcode::size:
-      return tensor.rank() == 0 ? std::int64_t{1} : tensor.shape()[step.dim()];
+      return tensor.shape()[step.dim()];
     case ir::Opcode::viewable:
       return is_viewable(step);
     case ir::Opcode::item:
@@ -34,13 +34,9 @@ Tensor Step::new_result(Extents shape) const {
 }
 
 Shape Step::declared_shape() const {
-  const bool declared =
-      operation.outs.empty() && !operation.annotations.empty() && operation.annotations.front();
   Shape shape;
-  for (std::size_t dim = 0; dim < operation.made_type().shape.size(); ++dim) {
-    const ir::Size inferred = operation.made_type().shape[dim];
-    shape.push_back(surroundings.value_of(
-        declared ? operation.annotations.front()->shape[dim].value_or(inferred) : inferred));
+  for (const ir::Size size : operation.made_type().shape) {
+    shape.push_back(surroundings.value_of(size));
   }
   return shape;
 }
