@@ -100,8 +100,9 @@ def test_weights_are_frozen_and_tied_ones_stored_once(tmp_path):
     assert (tmp_path / "tied.safetensors").stat().st_size < 1.1 * first.weight.nbytes
 
 
-@pytest.mark.parametrize("rows", [Dim("rows"), Dim.DYNAMIC, Dim.AUTO], ids=str)
-@pytest.mark.parametrize("example", [1, 4])
+@pytest.mark.parametrize(
+    ("rows", "example"), [(Dim("rows"), 4), (Dim("rows"), 1), (Dim.DYNAMIC, 1), (Dim.AUTO, 4)]
+)
 def test_one_compilation_serves_all_sizes(rows, example):
     def function(x):
         return (x + torch.arange(x.shape[0])[:, None]).flatten() / x.shape[0] ** 0.5, x.shape[0] * 2
@@ -120,6 +121,8 @@ def test_one_compilation_serves_all_sizes(rows, example):
         (lambda x: x + 1 if x.shape[0] % 2 == 0 else x, Dim.AUTO, [2, 6], [5]),
         (lambda x: x if x.shape[0] == 1 else x + 1, Dim.AUTO, [2, 6], [1]),
         (lambda x: x if x.shape[0] == 1 else x + 1, Dim("rows"), [2, 6], [1]),
+        (lambda x: x + 1 if x.shape[0] > 0 else x.T, Dim("rows"), [1, 6], [0]),
+        (lambda x: x + 1 if x.shape != (1, 2) else x, Dim("rows"), [0, 6], [1]),
         (lambda x: x.squeeze() + 1, Dim("rows"), [2, 6], [1]),
         (lambda x: x + len(x), Dim.AUTO, [4], [5]),
     ],

@@ -52,18 +52,21 @@ class Wording(sympy.printing.StrPrinter):  # type: ignore[misc]
 
 def range_conditions(trace: Trace) -> Iterator[sympy.Basic]:
     for size, bounds in trace.program.range_constraints.items():
-        lower = bounds.lower
-        if trace.needs_sizes_above_one and lower >= 0:
-            lower = max(lower, sympy.Integer(2))
-        # Not evaluated: PyTorch's symbols claim to be positive, which would settle these.
-        if lower.is_Integer and lower > (2 if trace.is_given else 0):
-            yield sympy.Ge(size, lower, evaluate=False)
+        # Tracing gives sizes a lower bound of 2 by itself, which PyTorch does not enforce either.
+        if bounds.lower.is_Integer and bounds.lower > 2:
+            yield sympy.Ge(size, bounds.lower, evaluate=False)
         if bounds.upper.is_Integer:
             yield sympy.Le(size, bounds.upper, evaluate=False)
 
 
-def traced_conditions(shape_env: Any) -> Iterator[sympy.Basic]:
-    return (shape_env.replace(guard.expr) for guard in shape_env.guards)
+def traced_conditions(trace: Trace, shape_env: Any) -> Iterator[sympy.Basic]:
+    yield from (shape_env.replace(guard.expr) for guard in shape_env.guards)
+    for condition in trace.branches or ():
+        if isinstance(condition, sympy.Rel):
+            # Evaluating it would let SymPy settle that a size is at least 1.
+            yield condition.func(*map(shape_env.replace, condition.args), evaluate=False)
+        else:
+            yield shape_env.replace(condition)
 
 
 def stored_conditions(trace: Trace, sizes: Mapping[str, Any]) -> Iterator[sympy.Basic]:

@@ -89,8 +89,10 @@ class _Importer:
         parameters = []
         for node, name in names.items():
             if node in self.values:
-                for symbol in sympy.Tuple(*self.values[node].shape).free_symbols:
-                    self.ir.symbols.setdefault(symbol, str(symbol))
+                for dim, size in enumerate(self.values[node].shape):
+                    # A derived size, such as 2*B, has one symbol.
+                    for symbol in sympy.sympify(size).free_symbols - self.ir.symbols.keys():
+                        self.ir.symbols[symbol] = self.ir.unique(f"{name}_dim{dim}_base")
                 parameters.append(f"%{name}: {self.ir.type_text(self.values[node])}")
             else:
                 parameters.append(f"%{name}: {self.declare_scalar(node, Value(f'%{name}'))}")
@@ -116,8 +118,8 @@ class _Importer:
         if not dynamic:
             return
         shape_env = dynamic[0].node.shape_env
-        conditions = [*guards.range_conditions(self.trace), *guards.traced_conditions(shape_env)]
-        if self.trace.is_given and not shape_env.guards:
+        conditions = [*guards.range_conditions(self.trace), *guards.traced_conditions(self.trace, shape_env)]
+        if self.trace.branches is None and not shape_env.guards:
             expressions = {path: expression_of(size) for path, size in sizes.items()}
             conditions += guards.stored_conditions(self.trace, expressions)
         for condition in dict.fromkeys(conditions):

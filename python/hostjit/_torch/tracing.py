@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config as symbolic_config
+from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
+from hostjit._torch import branches
 from hostjit._torch.conversions import CONVERSIONS
 from hostjit._torch.graph import is_arithmetic, live_operations
 
@@ -18,35 +21,40 @@ from hostjit._torch.graph import is_arithmetic, live_operations
 @dataclass(frozen=True)
 class Trace:
     program: ExportedProgram
-    # The program holds only where every dynamic size is at least 2.
-    needs_sizes_above_one: bool = False
-    # Its user exported it, so sizes 0 and 1 pass a lower bound of 2, as they do in PyTorch.
-    is_given: bool = False
+    # What the model's own branches found true. None for a program that its user exported.
+    branches: list[sympy.Basic] | None
 
 
 def trace(
     module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
 ) -> Trace:
-    """By default PyTorch takes a dynamic size to be above 1, and records nothing when a branch
-    depends on that. So trace without the assumption; if that fails, make it and have it checked."""
-
-    def export() -> ExportedProgram:
-        return torch.export.export(module, tuple(args), dict(kwargs), dynamic_shapes=dynamic_shapes)
+    def export() -> Trace:
+        with branches.watch(module) as conditions:
+            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        return Trace(_lower(program), conditions)
 
     with _tracing():
+        args, kwargs = tuple(args), dict(kwargs)
+        if isinstance(dynamic_shapes, torch.export.ShapesCollection):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+        # One tensor that is the example for two arguments would be read through one of them alone.
+        args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
         try:
-            with symbolic_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-                return Trace(_lower(export()))
-        except Exception:
-            if dynamic_shapes is not None:
-                with contextlib.suppress(Exception):
-                    return Trace(_lower(export()), needs_sizes_above_one=True)
+            return export()
+        except (torch._dynamo.exc.UserError, ValueError):
+            # PyTorch freezes a size whose example is 1, unless told not to. That is no default
+            # here, since it then keeps many needless guards.
+            with (
+                contextlib.suppress(Exception),
+                symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+            ):
+                return export()
             raise
 
 
 def adopt(program: ExportedProgram) -> Trace:
     with _tracing():
-        return Trace(_lower(program), is_given=True)
+        return Trace(_lower(program), None)
 
 
 @contextlib.contextmanager

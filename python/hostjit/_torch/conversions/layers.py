@@ -63,6 +63,14 @@ def dropout(ir: Writer, out: Type, x: Tensor, probability: float, is_training: b
     return x
 
 
+@converts("native_dropout")
+def native_dropout(
+    ir: Writer, outs: list[Type], x: Tensor, probability: float, is_training: bool | None
+) -> list[Value]:
+    kept = dropout(ir, outs[0], x, probability, is_training is not False)
+    return [ir("copy", kept), ir("full", True, type=outs[1])]
+
+
 @converts("_assert_scalar")
 def assert_scalar(ir: Writer, out: None, condition: object, message: str) -> None:
     ir.check(condition, message)

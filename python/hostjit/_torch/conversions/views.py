@@ -20,8 +20,18 @@ def reshape(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
     return x if x.shape == out.shape else ir("reshape", x, shape=out.shape)
 
 
-@converts("unsqueeze squeeze squeeze.dim squeeze.dims")
-def change_unit_dimensions(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
+@converts("unsqueeze")
+def unsqueeze(ir: Writer, out: Type, x: Tensor, dim: int) -> Value:
+    return ir("view", x, shape=out.shape)
+
+
+@converts("squeeze squeeze.dim squeeze.dims")
+def squeeze(ir: Writer, out: Type, x: Tensor, dims: int | Sequence[int] | None = None) -> Value:
+    listed = [dims] if isinstance(dims, int) else range(x.rank) if dims is None else dims
+    for size in (x.shape[dim] for dim in listed if x.rank):
+        # Tracing keeps a dynamic size, so at 1 the rank would not be PyTorch's.
+        if not isinstance(size, int):
+            ir.check(ir("ne", size, 1), f"squeeze was traced only for {ir.text(size)} != 1")
     return x if x.shape == out.shape else ir("view", x, shape=out.shape)
 
 
