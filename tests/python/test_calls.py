@@ -183,7 +183,7 @@ def test_inout_arguments_are_written_in_place(engine):
         assert increment(view) is None
     assert array.tolist() == [1, 2, 0, 1, 1, 2]
     for view in (read_only(array), Foreign(read_only(array))):
-        with pytest.raises(hostjit.ArgumentError, match="%total is inout, but .* read-only"):
+        with pytest.raises(hostjit.ArgumentError, match=r"%total is inout, but .* read-only"):
             increment(view)
     with pytest.raises(hostjit.ArgumentError, match="%total"):
         increment(torch.zeros(1).expand(3))

@@ -159,7 +159,7 @@ def test_an_exported_program_keeps_its_guards(tmp_path, is_reloaded):
         program = torch.export.load(tmp_path / "even.pt2")
     compiled = hostjit.from_torch(program)
     assert_close(compiled(x=torch.ones(6, 2)), model(torch.ones(6, 2)))
-    with pytest.raises(hostjit.Error, match="traced only for .*x_dim0"):
+    with pytest.raises(hostjit.Error, match=r"traced only for .*x_dim0"):
         compiled(torch.ones(5, 2))
 
 

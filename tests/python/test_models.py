@@ -49,7 +49,8 @@ def compile_encoder(name, example=(2, 7), **options):
     config = transformers.AutoConfig.for_model(kind, **settings)
     model = transformers.AutoModel.from_config(config).eval()
     inputs = padded(*example)
-    shapes = dict.fromkeys(inputs, {0: Dim("batch"), 1: Dim("tokens", max=LONGEST)})
+    sizes = {0: Dim("batch"), 1: Dim("tokens", max=LONGEST)}
+    shapes = dict.fromkeys(inputs, sizes)
     return model, hostjit.from_torch(model, (), inputs, shapes, **options)
 
 

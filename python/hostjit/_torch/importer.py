@@ -108,7 +108,7 @@ class _Importer:
         return {int: "i64", float: "f64", bool: "bool"}[example.node.pytype]
 
     def check_sizes(self, examples: dict[str, Any]) -> None:
-        sizes = {}
+        sizes: dict[str, Any] = {}
         for path, example in examples.items():
             if isinstance(example, torch.Tensor):
                 sizes |= {f"{path}.size()[{dim}]": it for dim, it in enumerate(example.shape)}
@@ -117,8 +117,11 @@ class _Importer:
         dynamic = [size for size in sizes.values() if isinstance(size, SYMBOLIC_TYPES)]
         if not dynamic:
             return
-        shape_env = dynamic[0].node.shape_env
-        conditions = [*guards.range_conditions(self.trace), *guards.traced_conditions(self.trace, shape_env)]
+        shape_env: Any = dynamic[0].node.shape_env
+        conditions = [
+            *guards.range_conditions(self.trace),
+            *guards.traced_conditions(self.trace, shape_env),
+        ]
         if self.trace.branches is None and not shape_env.guards:
             expressions = {path: expression_of(size) for path, size in sizes.items()}
             conditions += guards.stored_conditions(self.trace, expressions)
@@ -176,7 +179,8 @@ class _Importer:
             self.ir.stem = node.name
             name = self.ir.unique(target)
             self.weights[name] = tensor
-            return _typed(self.ir("constant", name=name, type=Type.of(tensor)), Type.of(tensor))
+            value = self.ir("constant", name=name, type=Type.of(tensor))
+            return Tensor(tensor.dtype, tuple(tensor.shape), value.name)
 
         key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
         written: Tensor = self.ir.once(key, write)

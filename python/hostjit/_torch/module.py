@@ -115,4 +115,4 @@ def _trace(module: object, args: object, kwargs: object, dynamic_shapes: Any) ->
         raise ProgramError(f"args must be a tuple of example arguments, but has the type {kind}")
     if not isinstance(kwargs, Mapping | None):
         raise ProgramError(f"kwargs must be a mapping, but has the type {type(kwargs).__name__}")
-    return tracing.trace(module, args or (), kwargs or {}, dynamic_shapes)
+    return tracing.trace(module, tuple(args or ()), dict(kwargs or {}), dynamic_shapes)

@@ -67,7 +67,7 @@ class Signature:
 
     def _flatten_one(self, name: str, value: Any) -> list[Any]:
         try:
-            return self.structures[name].flatten_up_to(value)
+            return list(self.structures[name].flatten_up_to(value))
         except ValueError as error:
             raise ArgumentError(f"argument {name} lacks its traced structure: {error}") from None
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ class Trace:
 
 
 def trace(
-    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> Trace:
     def export() -> Trace:
         with branches.watch(module) as conditions:
@@ -34,7 +34,6 @@ def trace(
         return Trace(_lower(program), conditions)
 
     with _tracing():
-        args, kwargs = tuple(args), dict(kwargs)
         if isinstance(dynamic_shapes, torch.export.ShapesCollection):
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         # One tensor that is the example for two arguments would be read through one of them alone.
@@ -79,4 +78,5 @@ def _lower(program: ExportedProgram) -> ExportedProgram:
     for operation in list(decompositions.keys()):
         if str(operation) in CONVERSIONS:
             decompositions.pop(operation)
-    return program.run_decompositions(decompositions)
+    lowered: ExportedProgram = program.run_decompositions(decompositions)
+    return lowered
