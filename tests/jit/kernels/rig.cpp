@@ -1,0 +1,201 @@
+#include "jit/kernels/rig.hpp"
+
+#include <fmt/format.h>
+#include <llvm/ExecutionEngine/Orc/CompileUtils.h>
+#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Object/ObjectFile.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/TargetParser/Host.h>
+
+#include <algorithm>
+#include <bit>
+#include <sstream>
+
+#include "interp/interpreter.hpp"
+#include "jit/cpu_kernels.hpp"
+#include "runtime/abi.hpp"
+#include "text/parser.hpp"
+
+namespace hostjit::testing {
+namespace {
+
+std::string replaced(std::string text, std::string_view old, std::string_view replacement) {
+  for (std::size_t at = 0; (at = text.find(old, at)) != std::string::npos;
+       at += replacement.size()) {
+    text.replace(at, old.size(), replacement);
+  }
+  return text;
+}
+
+std::unique_ptr<llvm::TargetMachine> machine_for(const Processor& processor) {
+  llvm::InitializeAllTargetInfos();
+  llvm::InitializeAllTargets();
+  llvm::InitializeAllTargetMCs();
+  llvm::InitializeAllAsmPrinters();
+  auto builder = llvm::cantFail(llvm::orc::JITTargetMachineBuilder::detectHost());
+  if (!processor.name.empty()) {
+    builder = llvm::orc::JITTargetMachineBuilder(
+        llvm::Triple(processor.triple.empty() ? llvm::sys::getProcessTriple() : processor.triple));
+    builder.setCPU(processor.name);
+  }
+  builder.setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
+  return llvm::cantFail(builder.createTargetMachine());
+}
+
+// The group as written, as one `fused` operation, and as machine code.
+struct Compiled {
+  Compiled(const Group& group, bool dense, const Processor& processor) {
+    std::string constants;
+    for (const auto& [name, tensor] : group.weights) {
+      constants += fmt::format("%{0} = constant(name=\"{0}\") : {1}[{2}]\n", name,
+                               name_of(tensor.dtype()), fmt::join(tensor.shape(), ", "));
+    }
+    const std::string body = replaced(group.body, ";", "\n");
+    const ParseOptions options{.weights = group.weights};
+    const auto draft = text::parse(
+        fmt::format("func @f({}) {{\n{}{}\nreturn\n}}", group.parameters, constants, body),
+        options);
+    std::string parameters = group.parameters;
+    std::vector<std::string> types;
+    std::vector<std::string> outs;
+    std::istringstream names(replaced(group.results, ",", ""));
+    for (std::string name; names >> name;) {
+      const auto result = std::ranges::find(draft->values(), name.substr(1), &ir::Value::name);
+      types.push_back(draft->to_string(result->type));
+      outs.push_back(fmt::format("%out{}", outs.size()));
+      parameters += fmt::format(", inout {}: {}", outs.back(), types.back());
+    }
+    plain = text::parse(fmt::format("func @f({}) -> ({}) {{\n{}{}\nreturn {}\n}}", group.parameters,
+                                    fmt::join(types, ", "), constants, body, group.results),
+                        options);
+    fused = text::parse(
+        fmt::format("func @f({}) {{\n{}fused(out=[{}]) {{\n{}\nyield {}\n}}\nreturn\n}}",
+                    dense ? replaced(parameters, "]", "] dense") : parameters, constants,
+                    fmt::join(outs, ", "), body, group.results),
+        options);
+    generate(*machine_for(processor));
+  }
+
+  void generate(llvm::TargetMachine& machine) {
+    llvm::LLVMContext context;
+    llvm::Module module("kernels", context);
+    module.setTargetTriple(machine.getTargetTriple());
+    module.setDataLayout(machine.createDataLayout());
+    jit::CpuKernels kernels(module, machine);
+    call = kernels.add(*fused, **(fused->body().operations.rbegin() + 1));
+    kernels.finish();
+    if (llvm::verifyModule(module, &llvm::errs())) {
+      throw std::logic_error("the kernel is not valid LLVM IR");
+    }
+    object = llvm::cantFail(llvm::orc::SimpleCompiler(machine)(module));
+  }
+
+  std::unique_ptr<ir::Function> plain;
+  std::unique_ptr<ir::Function> fused;
+  jit::KernelCall call;
+  std::unique_ptr<llvm::MemoryBuffer> object;
+};
+
+std::int64_t word_of(const Datum& datum) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) {
+    return std::bit_cast<std::int64_t>(tensor->data());
+  }
+  if (const auto* real = std::get_if<double>(&datum)) {
+    return std::bit_cast<std::int64_t>(*real);
+  }
+  return std::holds_alternative<bool>(datum) ? std::int64_t{std::get<bool>(datum)}
+                                             : std::get<std::int64_t>(datum);
+}
+
+}  // namespace
+
+std::vector<Processor> runnable_processors() {
+  return {{}, {"", llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "generic"}};
+}
+
+std::vector<std::string> outside_symbols(const Group& group, const Processor& processor) {
+  const Compiled compiled(group, false, processor);
+  const auto file = llvm::cantFail(llvm::object::ObjectFile::createObjectFile(*compiled.object));
+  std::vector<std::string> names;
+  for (const llvm::object::SymbolRef symbol : file->symbols()) {
+    if ((llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) != 0) {
+      names.push_back(llvm::cantFail(symbol.getName()).str());
+    }
+  }
+  return names;
+}
+
+struct KernelRig::State : Compiled {
+  using Compiled::Compiled;
+  std::unique_ptr<llvm::orc::LLJIT> session;
+  runtime::Kernel kernel = nullptr;
+};
+
+KernelRig::KernelRig(const Group& group, bool dense, const Processor& processor)
+    : state_(std::make_unique<State>(group, dense, processor)) {
+  state_->session = llvm::cantFail(llvm::orc::LLJITBuilder().create());
+  llvm::cantFail(state_->session->addObjectFile(std::move(state_->object)));
+  auto address = state_->session->lookup(state_->call.symbol);
+  if (!address) {
+    throw std::logic_error(llvm::toString(address.takeError()));
+  }
+  state_->kernel = address->toPtr<runtime::Kernel>();
+}
+
+KernelRig::~KernelRig() = default;
+
+std::vector<KernelRig::Parameter> KernelRig::parameters(
+    const std::map<std::string, std::int64_t>& sizes) const {
+  std::vector<Parameter> result;
+  for (const ir::Parameter& parameter : state_->plain->parameters()) {
+    const ir::Type& type = parameter.value->type;
+    result.push_back({type.dtype, type.is_tensor, {}});
+    for (const ir::Size size : type.shape) {
+      result.back().shape.push_back(ir::evaluate(
+          size, [&](ir::SymbolId id) { return sizes.at(state_->plain->symbol(id).name); }));
+    }
+  }
+  return result;
+}
+
+std::vector<Datum> KernelRig::interpret(const std::vector<Datum>& arguments) const {
+  Stats stats;
+  return interp::run(*state_->plain, arguments, {}, stats);
+}
+
+std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t parts) const {
+  const auto argument = [&](const ir::Value* value) -> const Datum& {
+    return arguments.at(static_cast<std::size_t>(value->index));
+  };
+  const auto evaluate = [&](ir::Size size) {
+    return ir::evaluate(size, [&](ir::SymbolId id) {
+      const ir::Symbol& symbol = state_->fused->symbol(id);
+      const auto& tensor = std::get<Tensor>(argument(symbol.value));
+      const bool is_size = symbol.kind == ir::Symbol::Kind::size;
+      return (is_size ? tensor.shape() : tensor.strides())[static_cast<std::size_t>(symbol.dim)];
+    });
+  };
+  std::vector<std::int64_t> words;
+  for (const jit::KernelArgument& each : state_->call.arguments) {
+    if (const auto* size = std::get_if<ir::Size>(&each)) {
+      words.push_back(evaluate(*size));
+    } else if (const auto* value = std::get_if<const ir::Value*>(&each)) {
+      words.push_back((*value)->is_parameter() ? word_of(argument(*value))
+                                               : word_of((*value)->producer->weight->tensor));
+    } else {
+      words.push_back(word_of(std::get<std::shared_ptr<const ir::Weight>>(each)->tensor));
+    }
+  }
+  const std::int64_t items = evaluate(state_->call.items);
+  std::int32_t status = 0;
+  for (std::int64_t part = parts; part-- > 0;) {
+    status |= state_->kernel(words.data(), items * part / parts, items * (part + 1) / parts);
+  }
+  if (status != 0 && !state_->call.may_fail) {
+    throw std::logic_error("the kernel failed, though it said that it could not");
+  }
+  return status;
+}
+
+}  // namespace hostjit::testing
