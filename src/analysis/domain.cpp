@@ -127,9 +127,13 @@ bool Domain::absorb(const ir::Operation& producer, bool stored) {
 }
 
 bool Domain::join(const ir::Operation& operation, const AxisMap& result, bool stored) {
-  // An operation that is dear, or can fail, runs once for each of its elements and no more.
-  const bool once = stored || operation.info().expensive || may_fail_on_data(operation) ||
-                    operation.category() == Category::reduction ||
+  // An operation that is dear, or can fail, runs once for each of its elements and no more. One
+  // that lacks only the innermost axes does so anyway, as kernels compute it outside their loops.
+  const AxisMap own = without_gaps(result);
+  const bool hoisted = own.size() < axes_.extents.size() &&
+                       std::ranges::all_of(own, [&](int axis) { return axis < std::ssize(own); });
+  const bool once = stored || (operation.info().expensive && !hoisted) ||
+                    may_fail_on_data(operation) || operation.category() == Category::reduction ||
                     operation.category() == Category::row;
   std::optional<std::vector<AxisMap>> operands = operand_maps(operation, result);
   if (!operands || (once && !fills_rows(result))) {
