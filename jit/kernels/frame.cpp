@@ -154,15 +154,22 @@ Value* KernelFrame::address(const Access& access) {
   return pointer;
 }
 
-// Whether one instruction, masked or not, can move the active lanes.
-Value* KernelFrame::can_move_at_once(llvm::Type* element, Value* stride) {
+// Whether the lanes are a whole vector in memory. Those are not moved under a mask: on some
+// processors masked stores are slow, and masked loads defeat the prefetcher.
+Value* KernelFrame::is_whole(Value* stride) {
   Value* is_unit = builder.CreateICmpEQ(stride, size(1));
-  if (!schedule.has_tail || is_unit == builder.getFalse() ||
-      element->getScalarSizeInBits() / 8 >= target.least_masked_bytes) {
-    return is_unit;
-  }
   Value* full = is_full();
-  return full == builder.getFalse() ? full : builder.CreateAnd(is_unit, full);
+  if (is_unit == builder.getTrue() || full == builder.getFalse()) {
+    return full;
+  }
+  return is_unit == builder.getFalse() || full == builder.getTrue()
+             ? is_unit
+             : builder.CreateAnd(is_unit, full);
+}
+
+bool KernelFrame::can_mask(const Access& access) const {
+  return access.strides[schedule.vector_axis] == 1 &&
+         size_of(access.tensor->type.dtype) >= target.least_masked_bytes;
 }
 
 // Strided lanes pass through it one at a time. That is little code, and no slower than the gather
@@ -195,19 +202,18 @@ Value* KernelFrame::load(const Access& access, Value* address) {
   }
   llvm::Type* vector = vector_of(element);
   Value* stride = size(access.strides[schedule.vector_axis]);
-  const auto at_once = [&]() -> Value* {
-    if (schedule.has_tail && size_of(dtype) >= target.least_masked_bytes) {
+  const auto whole = [&]() -> Value* {
+    return builder.CreateAlignedLoad(vector, address, any_alignment);
+  };
+  const auto in_part = [&]() -> Value* {
+    if (can_mask(access)) {
       return builder.CreateMaskedLoad(vector, address, any_alignment, mask(element),
                                       llvm::Constant::getNullValue(vector));
     }
-    return builder.CreateAlignedLoad(vector, address, any_alignment);
-  };
-  const auto staged = [&]() -> Value* {
     copy_lanes(element, address, stride, staging_buffer(), size(1));
     return builder.CreateAlignedLoad(vector, staging_buffer(), any_alignment);
   };
-  return from_memory(builder, dtype,
-                     emit_choice(builder, can_move_at_once(element, stride), at_once, staged));
+  return from_memory(builder, dtype, emit_choice(builder, is_whole(stride), whole, in_part));
 }
 
 void KernelFrame::store(const Access& access, Value* value) {
@@ -225,22 +231,15 @@ void KernelFrame::store(const Access& access, Value* value) {
   }
   value = splat(value);
   Value* stride = size(access.strides[schedule.vector_axis]);
-  const auto masked = [&]() -> Value* {
-    builder.CreateMaskedStore(value, place, any_alignment, mask(element));
+  emit_choice(builder, is_whole(stride), whole, [&]() -> Value* {
+    if (can_mask(access)) {
+      builder.CreateMaskedStore(value, place, any_alignment, mask(element));
+    } else {
+      builder.CreateAlignedStore(value, staging_buffer(), any_alignment);
+      copy_lanes(element, staging_buffer(), size(1), place, stride);
+    }
     return nullptr;
-  };
-  // Unlike masked loads, masked stores are slow on some processors, so full vectors avoid them.
-  const auto at_once = [&] {
-    return size_of(dtype) >= target.least_masked_bytes
-               ? emit_choice(builder, is_full(), whole, masked)
-               : whole();
-  };
-  const auto staged = [&]() -> Value* {
-    builder.CreateAlignedStore(value, staging_buffer(), any_alignment);
-    copy_lanes(element, staging_buffer(), size(1), place, stride);
-    return nullptr;
-  };
-  emit_choice(builder, can_move_at_once(element, stride), at_once, staged);
+  });
 }
 
 void KernelFrame::fail_if(Value* condition, runtime::KernelStatus status) {

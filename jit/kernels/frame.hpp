@@ -66,7 +66,8 @@ class KernelFrame {
   llvm::Value* lane_numbers(llvm::Type* integer) const;
   llvm::Value* mask(llvm::Type* element);
   llvm::Value* is_full();
-  llvm::Value* can_move_at_once(llvm::Type* element, llvm::Value* stride);
+  llvm::Value* is_whole(llvm::Value* stride);
+  bool can_mask(const kernel::Access& access) const;
   llvm::Value* staging_buffer();
   void copy_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* from_stride, llvm::Value* to,
                   llvm::Value* to_stride);

@@ -170,8 +170,7 @@ TEST_CASE("row operations with their producers and consumers, also in place") {
        "%q = mul(%x, %x);%m = mean(%q, dims=[1], keepdim=true);%r = rsqrt(%m);%y = mul(%x, %r)",
        "%y, %m"},
       {"%x: f32[M, 1], %r: f32[M, N]",
-       "%s = sum(%r, dims=[1], keepdim=true);%n = add(%s, 1.0);%a = add(%r, %x);%y = mul(%a, %n)",
-       "%n, %y"},
+       "%n = sum(%r, dims=[1], keepdim=true);%a = add(%r, %x);%y = mul(%a, %n)", "%n, %y"},
       {"%x: f32[M, N]", "%a = abs(%x);%c = cumsum(%a, dim=1);%y = sub(%c, %x)"},
   };
   for (const Group& group : groups) {

@@ -43,6 +43,19 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const Processor& processor) {
   return llvm::cantFail(builder.createTargetMachine());
 }
 
+std::int64_t word_of(const Datum& datum) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) {
+    return std::bit_cast<std::int64_t>(tensor->data());
+  }
+  if (const auto* real = std::get_if<double>(&datum)) {
+    return std::bit_cast<std::int64_t>(*real);
+  }
+  return std::holds_alternative<bool>(datum) ? std::int64_t{std::get<bool>(datum)}
+                                             : std::get<std::int64_t>(datum);
+}
+
+}  // namespace
+
 // The group as written, as one `fused` operation, and as machine code.
 struct Compiled {
   Compiled(const Group& group, bool dense, const Processor& processor) {
@@ -96,19 +109,6 @@ struct Compiled {
   jit::KernelCall call;
   std::unique_ptr<llvm::MemoryBuffer> object;
 };
-
-std::int64_t word_of(const Datum& datum) {
-  if (const auto* tensor = std::get_if<Tensor>(&datum)) {
-    return std::bit_cast<std::int64_t>(tensor->data());
-  }
-  if (const auto* real = std::get_if<double>(&datum)) {
-    return std::bit_cast<std::int64_t>(*real);
-  }
-  return std::holds_alternative<bool>(datum) ? std::int64_t{std::get<bool>(datum)}
-                                             : std::get<std::int64_t>(datum);
-}
-
-}  // namespace
 
 std::vector<Processor> runnable_processors() {
   return {{}, {"", llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "generic"}};
