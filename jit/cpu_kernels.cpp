@@ -5,7 +5,6 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/Target/TargetMachine.h>
 
-#include <map>
 #include <unordered_map>
 
 #include "jit/kernels/loop_nest.hpp"
@@ -13,8 +12,6 @@
 
 namespace hostjit::jit {
 namespace {
-
-using SharedWeight = std::shared_ptr<const ir::Weight>;
 
 kernel::CpuTarget describe(const llvm::TargetMachine& machine) {
   if (machine.getTargetTriple().isAArch64()) {
@@ -41,7 +38,10 @@ kernel::CpuTarget describe(const llvm::TargetMachine& machine) {
 class CpuKernels::State {
  public:
   State(llvm::Module& module, const llvm::TargetMachine& machine)
-      : module_(module), target_(describe(machine)), tiles_(module, target_) {}
+      : module_(module),
+        target_(describe(machine)),
+        tiles_(module, target_),
+        packer_(panel_bytes(target_)) {}
 
   KernelCall add(const ir::Function& function, const ir::Operation& operation) {
     const kernel::Kernel kernel = kernel::lower(function, operation);
@@ -54,7 +54,8 @@ class CpuKernels::State {
     KernelCall call{known->second, signature.arguments(), schedule.items, schedule.work_per_item,
                     kernel.may_fail()};
     if (kernel.product) {
-      call.arguments[signature.slot(kernel.product->weight)] = packed(*kernel.product);
+      call.arguments[signature.slot(kernel.product->weight)] =
+          packer_.pack(kernel.product->weight, kernel.product->transposed);
     }
     return call;
   }
@@ -76,22 +77,11 @@ class CpuKernels::State {
     return symbol;
   }
 
-  SharedWeight packed(const kernel::Product& product) {
-    SharedWeight& packed = packed_[{product.weight, product.transposed}];
-    if (packed == nullptr) {
-      const Tensor& matrix = product.weight->tensor;
-      const std::int64_t columns = panel_bytes(target_) / size_of(matrix.dtype());
-      packed = std::make_shared<const ir::Weight>(
-          ir::Weight{kernel::pack_panels(matrix, product.transposed, columns), {}, {}});
-    }
-    return packed;
-  }
-
   llvm::Module& module_;
   kernel::CpuTarget target_;
   MatmulTiles tiles_;
+  kernel::WeightPacker packer_;
   std::unordered_map<std::string, std::string> symbols_;  // by structure
-  std::map<std::pair<SharedWeight, bool>, SharedWeight> packed_;
 };
 
 CpuKernels::CpuKernels(llvm::Module& module, const llvm::TargetMachine& machine)

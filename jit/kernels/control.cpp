@@ -57,7 +57,10 @@ Carried emit_loop(IRBuilder<>& builder, const LoopRange& range, const Carried& i
   BasicBlock* latch = builder.GetInsertBlock();
   Value* next_index = builder.CreateNSWAdd(index, builder.getInt64(range.step));
   index->addIncoming(next_index, latch);
-  builder.CreateCondBr(builder.CreateICmpSLT(next_index, range.stop), head, after);
+  // A test for equality lets LLVM drop the counter in favour of an address.
+  builder.CreateCondBr(range.step == 1 ? builder.CreateICmpNE(next_index, range.stop)
+                                       : builder.CreateICmpSLT(next_index, range.stop),
+                       head, after);
 
   after->insertInto(head->getParent());
   builder.SetInsertPoint(after);
@@ -100,6 +103,14 @@ Value* emit_choice(IRBuilder<>& builder, Value* condition, llvm::function_ref<Va
   after->insertInto(first_block->getParent());
   builder.SetInsertPoint(after);
   return first == nullptr ? nullptr : join(builder, first, first_block, second, second_block);
+}
+
+void emit_prefetch(IRBuilder<>& builder, Value* address) {
+  Value* for_reading = builder.getInt32(0);
+  Value* locality = builder.getInt32(2);
+  Value* as_data = builder.getInt32(1);
+  builder.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder.getPtrTy()},
+                          {address, for_reading, locality, as_data});
 }
 
 BasicBlock* new_block(IRBuilder<>& builder, const char* name) {

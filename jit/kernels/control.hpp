@@ -30,6 +30,11 @@ llvm::Value* emit_choice(llvm::IRBuilder<>& builder, llvm::Value* condition,
                          llvm::function_ref<llvm::Value*()> likely,
                          llvm::function_ref<llvm::Value*()> unlikely);
 
+inline constexpr std::int64_t cache_line_bytes = 64;
+
+// Asks for a line to be read into the L2 cache. The address may be anything.
+void emit_prefetch(llvm::IRBuilder<>& builder, llvm::Value* address);
+
 llvm::BasicBlock* new_block(llvm::IRBuilder<>& builder, const char* name);
 std::optional<std::int64_t> known_integer(llvm::Value* value);
 

@@ -242,6 +242,15 @@ void KernelFrame::store(const Access& access, Value* value) {
   });
 }
 
+void KernelFrame::prefetch_next_row(const Access& access) {
+  const DType dtype = access.tensor->type.dtype;
+  Value* next = builder.CreateGEP(memory_type(builder.getContext(), dtype), address(access),
+                                  size(access.strides[kernel.kept_count - 1]));
+  for (std::int64_t byte = 0; byte < schedule.lanes * size_of(dtype); byte += cache_line_bytes) {
+    emit_prefetch(builder, builder.CreatePtrAdd(next, size(byte)));
+  }
+}
+
 void KernelFrame::fail_if(Value* condition, runtime::KernelStatus status) {
   llvm::BasicBlock*& exit = exits_.at(static_cast<std::size_t>(status));
   if (exit == nullptr) {

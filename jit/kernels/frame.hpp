@@ -51,6 +51,7 @@ class KernelFrame {
   // These touch no memory beyond the active lanes.
   llvm::Value* load(const kernel::Access& access, llvm::Value* address);
   void store(const kernel::Access& access, llvm::Value* value);
+  void prefetch_next_row(const kernel::Access& access);
 
   // Leaves the kernel with that status if the `i1` is set.
   void fail_if(llvm::Value* condition, runtime::KernelStatus status);

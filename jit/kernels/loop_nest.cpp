@@ -49,6 +49,8 @@ class LoopNest {
     } else if (kernel_.rows_are_contiguous) {
       for_each_row(kernel_.kept_count, frame_.first_item(), frame_.end_item(),
                    [&](Value* /*row*/) { emit_point(); });
+    } else if (kernel_.transposes) {
+      emit_strip_items();
     } else {
       emit_vector_items();
     }
@@ -85,26 +87,48 @@ class LoopNest {
     }
   }
 
-  // Binds the first `count` axes to each point in a range of them. It divides only for the first.
+  // Items go down strips of one vector's width, which use whole cache lines on both sides of a
+  // transposition.
+  void emit_strip_items() {
+    const Axis axis = schedule_.vector_axis;
+    Value* lanes = number(schedule_.lanes);
+    Carried extents = extents_of(axis - 1);
+    extents.append({divide_up(builder_, frame_.extent(axis), lanes), frame_.extent(axis - 1)});
+    for_each_point(extents, frame_.first_item(), frame_.end_item(),
+                   [&](Value* /*item*/, const Carried& indices) {
+                     for (Axis outer = 0; outer < axis - 1; ++outer) {
+                       bind(outer, indices[outer]);
+                     }
+                     bind(axis - 1, indices[axis]);
+                     bind(axis, multiply_indices(builder_, indices[axis - 1], lanes));
+                     emit_point();
+                   });
+  }
+
+  // Binds the first `count` axes to each point in a range of them.
   void for_each_row(std::size_t count, Value* first, Value* end,
                     llvm::function_ref<void(Value*)> body) {
-    const Carried extents = extents_of(count);
-    const auto enter = [&](Value* row, const Carried& indices) {
+    for_each_point(extents_of(count), first, end, [&](Value* row, const Carried& indices) {
       for (Axis axis = 0; axis < count; ++axis) {
         bind(axis, indices[axis]);
       }
       compute(all_nodes_);
       body(row);
-    };
-    if (count == 0 || (count == 1 && kernel_.extents[0] == 1)) {
-      return enter(number(0), {number(0)});
+    });
+  }
+
+  // Only the first point costs divisions.
+  void for_each_point(const Carried& extents, Value* first, Value* end,
+                      llvm::function_ref<void(Value*, const Carried&)> body) {
+    if (std::ranges::all_of(extents, [](Value* extent) { return known_integer(extent) == 1; })) {
+      return body(number(0), Carried(extents.size(), number(0)));
     }
-    if (count == 1) {
-      return emit_loop(builder_, {first, end}, [&](Value* row) { enter(row, {row}); });
+    if (extents.size() == 1) {
+      return emit_loop(builder_, {first, end}, [&](Value* point) { body(point, {point}); });
     }
     emit_loop(builder_, {first, end}, split_index(builder_, first, extents),
-              [&](Value* row, const Carried& indices) {
-                enter(row, indices);
+              [&](Value* point, const Carried& indices) {
+                body(point, indices);
                 return next_point(indices, extents);
               });
   }
@@ -257,6 +281,9 @@ class LoopNest {
     if (pass.reload && scope_.values[pass.reload->node] == nullptr) {
       const kernel::Access& access = kernel_.stores[pass.reload->store].access;
       scope_.values[pass.reload->node] = frame_.load(access, frame_.address(access));
+    }
+    for (const NodeId id : pass.prefetches) {
+      frame_.prefetch_next_row(kernel_.nodes[id].access);
     }
     Carried next;
     compute(pass.nodes);

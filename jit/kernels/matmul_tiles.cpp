@@ -17,8 +17,6 @@ using llvm::Value;
 
 namespace {
 
-constexpr std::int64_t cache_line_bytes = 64;
-
 // Every function here takes the `ProductOperands` first.
 constexpr unsigned operand_count = 6;
 
@@ -76,7 +74,9 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
   llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
   Carried starts;
   for (std::int64_t row = 0; row < rows; ++row) {
-    starts.push_back(advance(builder, operands.left, operands.row_stride, row * size_of(dtype)));
+    // Frozen, so that LLVM keeps each in a register and does not derive it from the one before.
+    starts.push_back(builder.CreateFreeze(
+        advance(builder, operands.left, operands.row_stride, row * size_of(dtype))));
   }
   const Carried zeros(starts.size() * columns.size(), llvm::Constant::getNullValue(vector));
   const auto step = [&](Value* level, const Carried& so_far) {
@@ -223,10 +223,7 @@ llvm::Function* MatmulTiles::tile_function(DType dtype, std::int64_t rows) {
     Value* address =
         builder.CreatePtrAdd(function->getArg(operand_count),
                              builder.CreateMul(level, function->getArg(operand_count + 1)));
-    // For reading, into the L2 cache, as data.
-    builder.CreateIntrinsic(
-        llvm::Intrinsic::prefetch, {builder.getPtrTy()},
-        {address, builder.getInt32(0), builder.getInt32(2), builder.getInt32(1)});
+    emit_prefetch(builder, address);
   });
   return function;
 }

@@ -123,6 +123,22 @@ void renumber(Kernel& kernel, const std::vector<Axis>& order) {
       std::ranges::count_if(order, [&](Axis axis) { return axis < kernel.kept_count; }));
 }
 
+// The axis along which an operand lies in memory, if that is not the last one, as it is for the
+// destination.
+std::optional<Axis> crossing_axis(const ir::Function& function, const Kernel& kernel) {
+  for (const Node& node : kernel.nodes) {
+    if (node.kind == Node::Kind::load && node.access.strides.back() != 0 &&
+        node.access.strides.back() != 1) {
+      const std::vector<double> distance = distances(function, node.access);
+      const auto nearest = std::ranges::min_element(distance);
+      if (*nearest < distance.back()) {
+        return static_cast<Axis>(nearest - distance.begin());
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void arrange_axes(const ir::Function& function, Kernel& kernel) {
@@ -150,6 +166,16 @@ void arrange_axes(const ir::Function& function, Kernel& kernel) {
   }
   std::ranges::reverse(merged);
   renumber(kernel, merged);
+
+  const bool is_pointwise = !kernel.product && kernel.reduced_axes() == 0;
+  if (const auto crossing = is_pointwise ? crossing_axis(function, kernel) : std::nullopt) {
+    order.resize(merged.size());
+    std::iota(order.begin(), order.end(), Axis{0});
+    const auto moved = order.begin() + static_cast<std::ptrdiff_t>(*crossing);
+    std::rotate(moved, moved + 1, order.end() - 1);
+    renumber(kernel, order);
+    kernel.transposes = true;
+  }
 }
 
 }  // namespace hostjit::kernel

@@ -96,9 +96,25 @@ class PassPlanner {
         stashed = pass->stash ? pass->stash : stashed;
       }
     }
+    assign_prefetches();
   }
 
  private:
+  // The first pass waits for memory and the second for arithmetic, so the second fetches what the
+  // first will read next.
+  void assign_prefetches() {
+    if (schedule_.passes.size() < 2 || !kernel_.rows_are_contiguous || schedule_.lanes == 1) {
+      return;
+    }
+    for (const NodeId id : schedule_.passes[0].nodes) {
+      const Node& node = kernel_.nodes[id];
+      if (node.kind == Kind::load && node.lookups.empty() && node.access.strides.back() == 1 &&
+          node.access.strides[kernel_.kept_count - 1] != 0) {
+        schedule_.passes[1].prefetches.push_back(id);
+      }
+    }
+  }
+
   // Each goes in the first pass that has its operands.
   void assign_reductions() {
     std::vector<std::size_t> passes_before(kernel_.nodes.size());

@@ -96,6 +96,8 @@ struct Kernel {
   std::optional<Product> product;
   // Whether memory seems to run along the last reduced axis, rather than the last kept one.
   bool rows_are_contiguous = false;
+  // Whether an operand seems to run along the last axis but one, across the destination.
+  bool transposes = false;
 
   AxisSet all_axes() const { return only(extents.size()) - 1; }
   AxisSet kept_axes() const { return only(kept_count) - 1; }

@@ -32,6 +32,7 @@ Signature::Signature(const Kernel& kernel) {
     write(static_cast<std::int64_t>(count));
   }
   write(kernel.rows_are_contiguous ? 1 : 0);
+  write(kernel.transposes ? 1 : 0);
   for (const ir::Size extent : kernel.extents) {
     write_size(extent);
   }

@@ -4,7 +4,6 @@
 
 #include "hostjit/error.hpp"
 #include "kernel/cpu_schedule.hpp"
-#include "kernel/packing.hpp"
 #include "kernel/signature.hpp"
 #include "text/parser.hpp"
 
@@ -51,6 +50,14 @@ TEST_CASE("loops follow the order of memory") {
   CHECK(Lowered(square, "sum(%x, dims=[0], out=%y)").schedule.vector_axis == 0);
 }
 
+TEST_CASE("a transposition goes down strips") {
+  const Lowered lowered("%x: f32[N, B, M] dense, inout %y: f32[M, B, N] dense",
+                        "%t = permute(%x, dims=[2, 1, 0])\ncopy(%t, out=%y)");
+  CHECK(lowered.kernel.transposes);
+  CHECK(lowered.extents() == "B, M, N");
+  CHECK_FALSE(Lowered("%x: f32[M, N], inout %y: f32[M, N]", "copy(%x, out=%y)").kernel.transposes);
+}
+
 TEST_CASE("static extents need no more lanes than they have, and no tail if they divide") {
   const auto lanes_and_tail = [](int extent) {
     const Lowered lowered(fmt::format("inout %y: f32[{}] dense", extent).c_str(),
@@ -87,17 +94,6 @@ TEST_CASE("a group that fits no loop nest is refused") {
                           "fused(out=[%y]) {\n%a = softmax(%x, dim=1)\n%b = softmax(%a, dim=2)\n"
                           "yield %b\n}"),
                   ProgramError);
-}
-
-TEST_CASE("weights are packed into padded panels") {
-  std::array<float, 6> values{1, 2, 3, 4, 5, 6};
-  const auto packed = [&](std::array<std::int64_t, 2> shape, bool transposed) {
-    const Tensor panels = pack_panels(Tensor(DType::f32, values.data(), shape), transposed, 2);
-    const auto* data = static_cast<const float*>(panels.data());
-    return std::vector(data, data + panels.element_count());
-  };
-  CHECK(packed({2, 3}, false) == std::vector<float>{1, 2, 4, 5, 3, 0, 6, 0});
-  CHECK(packed({3, 2}, true) == std::vector<float>{1, 3, 2, 4, 5, 0, 6, 0});
 }
 
 }  // namespace

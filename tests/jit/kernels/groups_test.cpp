@@ -115,6 +115,18 @@ TEST_CASE("broadcasts and new tensors") {
   }
 }
 
+TEST_CASE("permuted operands") {
+  for (const char* dims : {"2, 1, 0", "0, 2, 1", "1, 0, 2", "1, 2, 0"}) {
+    for (const char* body : {"%y = neg(%t)", "%y = softmax(%t, dim=2)", "%y = argmax(%t)"}) {
+      check_group(
+          {"%x: f32[B, M, N]", body, "%y", {}, fmt::format("%t = permute(%x, dims=[{}])", dims)},
+          {.sizes = filled(), .everywhere = false});
+    }
+  }
+  check_group({"%x: i8[N, N]", "%y = sub(%x, %t)", "%y", {}, "%t = permute(%x, dims=[1, 0])"},
+              {.sizes = with_empty()});
+}
+
 TEST_CASE("reductions along rows, down columns and over everything") {
   for (const DType dtype : all_dtypes) {
     const std::string parameters = fmt::format("%x: {}[M, N]", name_of(dtype));

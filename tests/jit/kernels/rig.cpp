@@ -59,16 +59,15 @@ std::int64_t word_of(const Datum& datum) {
 // The group as written, as one `fused` operation, and as machine code.
 struct Compiled {
   Compiled(const Group& group, bool dense, const Processor& processor) {
-    std::string constants;
+    std::string prelude = group.views + "\n";
     for (const auto& [name, tensor] : group.weights) {
-      constants += fmt::format("%{0} = constant(name=\"{0}\") : {1}[{2}]\n", name,
-                               name_of(tensor.dtype()), fmt::join(tensor.shape(), ", "));
+      prelude += fmt::format("%{0} = constant(name=\"{0}\") : {1}[{2}]\n", name,
+                             name_of(tensor.dtype()), fmt::join(tensor.shape(), ", "));
     }
     const std::string body = replaced(group.body, ";", "\n");
     const ParseOptions options{.weights = group.weights};
     const auto draft = text::parse(
-        fmt::format("func @f({}) {{\n{}{}\nreturn\n}}", group.parameters, constants, body),
-        options);
+        fmt::format("func @f({}) {{\n{}{}\nreturn\n}}", group.parameters, prelude, body), options);
     std::string parameters = group.parameters;
     std::vector<std::string> types;
     std::vector<std::string> outs;
@@ -80,11 +79,11 @@ struct Compiled {
       parameters += fmt::format(", inout {}: {}", outs.back(), types.back());
     }
     plain = text::parse(fmt::format("func @f({}) -> ({}) {{\n{}{}\nreturn {}\n}}", group.parameters,
-                                    fmt::join(types, ", "), constants, body, group.results),
+                                    fmt::join(types, ", "), prelude, body, group.results),
                         options);
     fused = text::parse(
         fmt::format("func @f({}) {{\n{}fused(out=[{}]) {{\n{}\nyield {}\n}}\nreturn\n}}",
-                    dense ? replaced(parameters, "]", "] dense") : parameters, constants,
+                    dense ? replaced(parameters, "]", "] dense") : parameters, prelude,
                     fmt::join(outs, ", "), body, group.results),
         options);
     generate(*machine_for(processor));
@@ -181,8 +180,10 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
     if (const auto* size = std::get_if<ir::Size>(&each)) {
       words.push_back(evaluate(*size));
     } else if (const auto* value = std::get_if<const ir::Value*>(&each)) {
-      words.push_back((*value)->is_parameter() ? word_of(argument(*value))
-                                               : word_of((*value)->producer->weight->tensor));
+      const ir::Value* base =
+          (*value)->is(ir::Opcode::permute) ? (*value)->producer->operands[0] : *value;
+      words.push_back(base->is_parameter() ? word_of(argument(base))
+                                           : word_of(base->producer->weight->tensor));
     } else {
       words.push_back(word_of(std::get<std::shared_ptr<const ir::Weight>>(each)->tensor));
     }

@@ -17,6 +17,7 @@ struct Group {
   std::string body;        // operations, with `;` between them
   std::string results = "%y";
   std::map<std::string, Tensor, std::less<>> weights = {};  // each is a constant of that name
+  std::string views = {};  // before the group; they start where their operands do
 };
 
 struct Processor {
