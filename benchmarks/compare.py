@@ -60,9 +60,7 @@ def chain_text(operations: int) -> str:
 
 
 def time_the_compiler() -> None:
-    print(
-        "\n| operations in a chain | compile s | with parsing s | against 1,000 |\n|--:|--:|--:|--:|"
-    )
+    print("\n| chain length | compile s | with parsing s | against 1,000 |\n|--:|--:|--:|--:|")
     first = None
     for operations in (1_000, 10_000):
         text, compiling, whole = chain_text(operations), [], []
