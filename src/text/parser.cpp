@@ -38,12 +38,13 @@ class FunctionParser {
     lexer_.expect("(");
     terms_.list(")", [&] { parameter(); });
     builder_.end_signature();
-    std::vector<ir::Annotation> result_types;
+    std::optional<std::vector<ir::Annotation>> result_types;
     if (lexer_.accept("->")) {
+      result_types.emplace();
       if (lexer_.accept("(")) {
-        terms_.list(")", [&] { result_types.push_back(terms_.type()); });
+        terms_.list(")", [&] { result_types->push_back(terms_.type()); });
       } else {
-        result_types.push_back(terms_.type());
+        result_types->push_back(terms_.type());
       }
     }
     auto [results, location] = statements("return");
