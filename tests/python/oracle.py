@@ -77,6 +77,9 @@ def check(engine, cases, *, symbolic=False, **tolerances):
 
     failures = []
     for case, result in zip(cases, results if len(cases) > 1 else [results], strict=True):
+        if getattr(case.expected, "dtype", None) == torch.int16:
+            # What i8 and u8 promote to. The IR lacks it, and takes the next wider.
+            case.expected = case.expected.int()
         try:
             assert type(result) is type(case.expected), f"the result is a {type(result)}"
             torch.testing.assert_close(result, case.expected, equal_nan=True, **tolerances)

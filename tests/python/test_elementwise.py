@@ -102,7 +102,9 @@ def test_promotion_with_rank_zero(engine, shape):
 @pytest.mark.parametrize("name", ["add", "mul", "div", "ge", "pow"])
 def test_promotion_with_scalars(engine, name):
     function = BINARY[name][0]
-    pairs = product([random(dtype, 19) for dtype in DTYPES], [True, 3, 2.7])
+    # PyTorch rounds the exponent of a half to a half, which the IR does not.
+    fraction = 2.75 if name == "pow" else 2.7
+    pairs = product([random(dtype, 19) for dtype in DTYPES], [True, 3, fraction])
     pairs = [(x, s) for x, s in pairs if name != "pow" or not isinstance(s, bool)]
     cases = [Case(name + "({}, {})", pair, function(*pair)) for pair in pairs]
     cases += [Case(f"{name}({{}}, {str(s).lower()})", (x,), function(x, s)) for x, s in pairs]
