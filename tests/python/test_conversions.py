@@ -27,6 +27,7 @@ def arithmetic(x, ids, mask):
         ids**2.0,
         -x.exp().log().relu().sqrt() * x.tanh() + x.erf() * x.sigmoid() + x.sin() * x.cos(),
         ids.rsqrt(),
+        x.log().isnan(),
         x.clamp(-0.5, 0.5) + x.clamp(min=0) + x.clamp_max(0.1) + torch.min(x, -x) + F.relu6(x),
         ids.clamp(max=1.5),
         F.hardtanh(ids, 1.0, 2.0),
@@ -68,6 +69,7 @@ def creation(x, ids, mask):
         torch.arange(9, 0, -2, dtype=torch.int32),
         torch.cat([x, ids, torch.empty(0)], 1),
         torch.stack([x, -x], -1),
+        x.repeat(2, 1, 3),
         x + torch.tensor([1.0, 2, 3, 4]),
     ]
 
@@ -98,6 +100,8 @@ def reductions(x, ids, mask):
         x.argmax(keepdim=True),
         *x.max(1),
         mask.any(0),
+        mask.any([0, 1]) & mask.any([]),
+        (x * 100).log_softmax(1),
         ids.softmax(0, dtype=torch.float32),
         F.normalize(x, dim=1) + F.normalize(x, p=1, dim=0),
     ]
@@ -112,6 +116,7 @@ def layers(x, ids, mask):
         F.linear(x, x[0]),
         F.layer_norm(x, [4], x[0], x[1]) + F.layer_norm(x, [4], None, x[1], 0.1),
         F.layer_norm(x.bfloat16(), [4], x[0], x[1]),
+        *torch.native_layer_norm(x, [4], x[0], None, 1e-5),
         F.dropout(x, 0.5, training=False),
     ]
 

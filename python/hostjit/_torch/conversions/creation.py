@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from hostjit._torch.conversions.table import converts
-from hostjit._torch.writer import Tensor, Type, Value, Writer
+from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
 
 
 @converts("zeros zeros_like new_zeros empty.memory_format empty_like new_empty")
@@ -44,6 +44,14 @@ def cat(ir: Writer, out: Type, tensors: Sequence[Tensor], dim: int) -> Value:
     # PyTorch lets an empty vector stand among tensors of any rank.
     kept = [ir.cast(tensor, out.dtype) for tensor in tensors if tensor.rank == out.rank]
     return ir("concat", *kept, dim=dim)
+
+
+@converts("repeat")
+def repeat(ir: Writer, out: Type, x: Tensor, counts: Sequence[Size]) -> Value:
+    sizes = [1] * (out.rank - x.rank) + list(x.shape)
+    spaced = ir("view", x, shape=[it for size in sizes for it in (1, size)])
+    tiled = [it for pair in zip(counts, sizes, strict=True) for it in pair]
+    return ir("reshape", ir("copy", ir("expand", spaced, shape=tiled)), shape=out.shape)
 
 
 @converts("stack")

@@ -77,6 +77,11 @@ def div(ir: Writer, out: Type, a: Any, b: Any, rounding_mode: str | None = None)
     return floating("div", ir, out, a, b) if isinstance(a, Tensor) else ir("div", a, b)
 
 
+@converts("isnan")
+def isnan(ir: Writer, out: Type, x: Tensor) -> Value:
+    return ir("ne", x, x)
+
+
 @converts("reciprocal")
 def reciprocal(ir: Writer, out: Type, x: Tensor) -> Value:
     return ir("div", 1.0, ir.cast(x, out.dtype))

@@ -44,7 +44,7 @@ def layer_norm(
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
-    cudnn_enable: bool,
+    cudnn_enable: bool = False,
 ) -> Value:
     dims = list(range(-len(shape), 0))
     # Halves may come with f32 parameters.
@@ -54,6 +54,25 @@ def layer_norm(
     else:
         normal = ir("layer_norm", wide, weight, bias, dims=dims, eps=eps)
     return normal if wide.dtype == out.dtype else ir("cast", normal, dtype=out.dtype)
+
+
+@converts("native_layer_norm")
+def native_layer_norm(
+    ir: Writer,
+    outs: list[Type],
+    x: Tensor,
+    shape: Sequence[Size],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> list[Value]:
+    """The mean and the inverse deviation are seldom used, and the compiler then drops them."""
+    dims, wide = list(range(-len(shape), 0)), ir.cast(x, outs[1].dtype)
+    mean = ir("mean", wide, dims=dims, keepdim=True)
+    centred = ir("sub", wide, mean)
+    variance = ir("mean", ir("mul", centred, centred), dims=dims, keepdim=True)
+    inverse_deviation = ir("rsqrt", ir("add", variance, eps))
+    return [layer_norm(ir, outs[0], x, shape, weight, bias, eps), mean, inverse_deviation]
 
 
 @converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")

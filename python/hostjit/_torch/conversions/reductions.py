@@ -42,9 +42,11 @@ converts("amax max")(partial(reduce, "amax"))
 converts("amin min")(partial(reduce, "amin"))
 
 
-@converts("any any.dim")
-def any_(ir: Writer, out: Type, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Value:
-    count = _reduce(ir, "sum", ir.cast(x, torch.bool), dim, keepdim)
+@converts("any any.dim any.dims")
+def any_(ir: Writer, out: Type, x: Tensor, dims: Dims = None, keepdim: bool = False) -> Value:
+    truths = ir.cast(x, torch.bool)
+    # Here alone, an empty list means no dimension and not all.
+    count = truths if dims == [] else _reduce(ir, "sum", truths, dims, keepdim)
     return ir("cast", ir("gt", count, 0), dtype=out.dtype)
 
 
@@ -68,6 +70,14 @@ def cumsum(ir: Writer, out: Type, x: Tensor, dim: int, dtype: torch.dtype | None
 @converts("softmax.int _softmax")
 def softmax(ir: Writer, out: Type, x: Tensor, dim: int, _: object) -> Value:
     return ir("softmax", ir.cast(x, out.dtype), dim=dim)
+
+
+@converts("log_softmax.int _log_softmax")
+def log_softmax(ir: Writer, out: Type, x: Tensor, dim: int, _: object) -> Value:
+    wide = ir.cast(ir.cast(x, out.dtype), torch.promote_types(out.dtype, torch.float32))
+    shifted = ir("sub", wide, _reduce(ir, "amax", wide, dim, True))
+    result = ir("sub", shifted, ir("log", _reduce(ir, "sum", ir("exp", shifted), dim, True)))
+    return result if wide.dtype == out.dtype else ir("cast", result, dtype=out.dtype)
 
 
 @converts("linalg_vector_norm")
