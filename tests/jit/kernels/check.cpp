@@ -183,6 +183,9 @@ void check_group(const Group& group, const Trial& trial) {
   if (trial.everywhere) {
     check_variant(false, {});
     check_variant(true, runnable_processors().back());
+    for (const Processor& processor : imitated_processors()) {
+      check_variant(true, processor);
+    }
   }
 }
 

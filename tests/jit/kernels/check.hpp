@@ -23,7 +23,7 @@ struct Trial {
   Data data = Data::moderate;
   bool exact = false;      // down to the sign of zero
   bool in_place = false;   // also with the first result in the memory of the first parameter
-  bool everywhere = true;  // also with symbolic strides, and for the plainest processor
+  bool everywhere = true;  // also with symbolic strides, and for other processors
 };
 
 Tensor random_tensor(std::mt19937& random, DType dtype, std::span<const std::int64_t> shape,

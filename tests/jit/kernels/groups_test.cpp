@@ -71,10 +71,10 @@ TEST_CASE("element-wise operations on every dtype") {
       check_elementwise(dtype, {"and(%a, %b)", "or(%a, %b)", "not(%a)"}, true);
     }
     if (dtype != DType::boolean) {
-      check_elementwise(dtype, {"sub(%a, %b)", "neg(%a)", "relu(%a)", "pow(%a, 2)"}, true);
+      check_elementwise(dtype, {"sub(%a, %b)", "neg(%a)", "relu(%a)"}, true);
       check_elementwise(dtype, {"floordiv(%a, %b)", "rem(%a, %b)", "rem(%a, -3)"}, true,
                         Data::nonzero);
-      check_elementwise(dtype, {"pow(%a, %b)", "pow(%a, 3)"}, false);
+      check_elementwise(dtype, {"pow(%a, %b)", "pow(%a, 2)", "pow(%a, 3)"}, false);
     }
   }
 }

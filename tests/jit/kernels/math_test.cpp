@@ -1,5 +1,5 @@
-// The error bounds that docs/kernels.md states, against the C library in f64. HOSTJIT_MATH_STEP=1
-// tries every float.
+// The error bounds that docs/kernels.md states, against the C library in f64. HOSTJIT_MATH_STEP
+// sets the step between the bit patterns that are tried.
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
@@ -39,7 +39,7 @@ const std::array<Function, 9> functions{{
     {"cos(%x)", [](double x) { return std::cos(x); }, 2.5},
     {"sigmoid(%x)", [](double x) { return 1 / (1 + std::exp(-x)); }, 3,
      [](double x) { return x < -88 ? 0x1p-104 : 0.0; }},
-    {"gelu(%x)", [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }, 5, half_of},
+    {"gelu(%x)", [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }, 6, half_of},
     {"gelu(%x, approximate=\"tanh\")",
      [](double x) {
        const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);

@@ -86,15 +86,15 @@ struct Compiled {
                     dense ? replaced(parameters, "]", "] dense") : parameters, prelude,
                     fmt::join(outs, ", "), body, group.results),
         options);
-    generate(*machine_for(processor));
+    generate(*machine_for(processor), *machine_for(processor.imitated ? Processor{} : processor));
   }
 
-  void generate(llvm::TargetMachine& machine) {
+  void generate(const llvm::TargetMachine& model, llvm::TargetMachine& machine) {
     llvm::LLVMContext context;
     llvm::Module module("kernels", context);
     module.setTargetTriple(machine.getTargetTriple());
     module.setDataLayout(machine.createDataLayout());
-    jit::CpuKernels kernels(module, machine);
+    jit::CpuKernels kernels(module, model);
     call = kernels.add(*fused, **(fused->body().operations.rbegin() + 1));
     kernels.finish();
     if (llvm::verifyModule(module, &llvm::errs())) {
@@ -111,6 +111,10 @@ struct Compiled {
 
 std::vector<Processor> runnable_processors() {
   return {{}, {"", llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "generic"}};
+}
+
+std::vector<Processor> imitated_processors() {
+  return {{"x86_64-linux-gnu", "skylake-avx512", true}, {"aarch64-linux-gnu", "neoverse-n1", true}};
 }
 
 std::vector<std::string> outside_symbols(const Group& group, const Processor& processor) {

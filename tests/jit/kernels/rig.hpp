@@ -23,10 +23,14 @@ struct Group {
 struct Processor {
   std::string triple;  // empty: this machine's
   std::string name;    // empty: this machine's, with all its features
+  // Kernels are scheduled for it, and LLVM then fits their code to this machine.
+  bool imitated = false;
 };
 
 // This machine, and the plainest of its family.
 std::vector<Processor> runnable_processors();
+// Those with wider vectors or more registers.
+std::vector<Processor> imitated_processors();
 
 // The functions that the group's machine code calls but does not define.
 std::vector<std::string> outside_symbols(const Group& group, const Processor& processor);
