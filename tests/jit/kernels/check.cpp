@@ -135,6 +135,12 @@ std::string first_difference(const Tensor& actual, const Tensor& expected, bool 
   return {};
 }
 
+bool have_one_type(const Datum& first, const Datum& second) {
+  const auto& left = std::get<Tensor>(first);
+  const auto& right = std::get<Tensor>(second);
+  return left.dtype() == right.dtype() && std::ranges::equal(left.shape(), right.shape());
+}
+
 void check_call(std::mt19937& random, const KernelRig& rig, std::vector<Datum> arguments,
                 const Trial& trial, bool dense) {
   const std::vector<Datum> expected = rig.interpret(arguments);
@@ -144,7 +150,7 @@ void check_call(std::mt19937& random, const KernelRig& rig, std::vector<Datum> a
     arguments.emplace_back(guarded_tensor(random, tensor.dtype(), tensor.shape(), dense));
   }
   for (const bool in_place : {false, true}) {
-    if (in_place && !trial.in_place) {
+    if (in_place && !(trial.in_place && have_one_type(arguments[0], arguments[first_out]))) {
       break;
     }
     CAPTURE(in_place);

@@ -8,9 +8,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 
-#include <algorithm>
 #include <bit>
-#include <sstream>
 
 #include "interp/interpreter.hpp"
 #include "jit/cpu_kernels.hpp"
@@ -66,21 +64,15 @@ struct Compiled {
     }
     const std::string body = replaced(group.body, ";", "\n");
     const ParseOptions options{.weights = group.weights};
-    const auto draft = text::parse(
-        fmt::format("func @f({}) {{\n{}{}\nreturn\n}}", group.parameters, prelude, body), options);
-    std::string parameters = group.parameters;
-    std::vector<std::string> types;
-    std::vector<std::string> outs;
-    std::istringstream names(replaced(group.results, ",", ""));
-    for (std::string name; names >> name;) {
-      const auto result = std::ranges::find(draft->values(), name.substr(1), &ir::Value::name);
-      types.push_back(draft->to_string(result->type));
-      outs.push_back(fmt::format("%out{}", outs.size()));
-      parameters += fmt::format(", inout {}: {}", outs.back(), types.back());
-    }
-    plain = text::parse(fmt::format("func @f({}) -> ({}) {{\n{}{}\nreturn {}\n}}", group.parameters,
-                                    fmt::join(types, ", "), prelude, body, group.results),
+    plain = text::parse(fmt::format("func @f({}) {{\n{}{}\nreturn {}\n}}", group.parameters,
+                                    prelude, body, group.results),
                         options);
+    std::string parameters = group.parameters;
+    std::vector<std::string> outs;
+    for (const ir::Value* result : plain->body().terminator().operands) {
+      outs.push_back(fmt::format("%out{}", outs.size()));
+      parameters += fmt::format(", inout {}: {}", outs.back(), plain->to_string(result->type));
+    }
     fused = text::parse(
         fmt::format("func @f({}) {{\n{}fused(out=[{}]) {{\n{}\nyield {}\n}}\nreturn\n}}",
                     dense ? replaced(parameters, "]", "] dense") : parameters, prelude,
