@@ -261,4 +261,24 @@ const AxisMap& Domain::operand_map(const ir::Operation& operation, std::size_t o
   return member(operation).operands[operand];
 }
 
+bool reads_where_it_writes(const ir::Operation& operation, const ir::Value& operand,
+                           std::size_t out) {
+  const std::optional<Domain> domain = Domain::of(operation);
+  if (!domain) {
+    return false;
+  }
+  const ir::Block* body = operation.opcode == Opcode::fused ? operation.blocks.front() : nullptr;
+  const AxisMap& written =
+      domain->result_map(body != nullptr ? *body->terminator().operands[out]->producer : operation);
+  for (const ir::Operation* member : body != nullptr ? body->operations : std::vector{&operation}) {
+    for (std::size_t position = 0; position < member->operands.size(); ++position) {
+      if (member->operands[position] == &operand &&
+          (is_addressed(*member, position) || domain->operand_map(*member, position) != written)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace hostjit::analysis

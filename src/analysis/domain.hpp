@@ -77,4 +77,9 @@ class Domain {
   std::vector<Member> members_;
 };
 
+// Whether a kernel reads `operand` only at the indices that it writes its destination number `out`
+// at, so that the two may be the same memory.
+bool reads_where_it_writes(const ir::Operation& operation, const ir::Value& operand,
+                           std::size_t out);
+
 }  // namespace hostjit::analysis

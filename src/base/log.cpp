@@ -27,8 +27,11 @@ spdlog::logger& logger() {
 
 }  // namespace
 
-bool debug_log_enabled() { return logger().should_log(spdlog::level::debug); }
-
-void debug_log(std::string_view message) { logger().debug(message); }
+void PhaseTimer::lap(std::string_view phase) {
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::duration<double, std::milli> time = now - start_;
+  logger().debug("{}: {:.3f} ms", phase, time.count());
+  start_ = now;
+}
 
 }  // namespace hostjit

@@ -1,11 +1,19 @@
-// The library's logger: silent unless HOSTJIT_LOG names a level, such as `debug`.
+// The library's log: silent unless HOSTJIT_LOG names a level, such as `debug`.
 #pragma once
 
+#include <chrono>
 #include <string_view>
 
 namespace hostjit {
 
-bool debug_log_enabled();
-void debug_log(std::string_view message);
+// Logs, at the debug level, how long each phase of a job took.
+class PhaseTimer {
+ public:
+  // The phase has just ended, and the next begins.
+  void lap(std::string_view phase);
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 }  // namespace hostjit

@@ -31,6 +31,8 @@ class Builder {
   bool in_signature() const { return in_signature_; }
   std::optional<Size> find_symbol(std::string_view name) const;
 
+  // Whether the next operation may use it.
+  bool is_visible(const Value& value) const;
   const Value* immediate(Immediate value);
   // An `i64` scalar as a size.
   Size as_size(const Value& value, Location location = {});
@@ -71,7 +73,6 @@ class Builder {
   void require_declared_size(const Parameter& parameter, int dim, Size declared);
   void give_declared_type(Value& value, const Annotation& declared);
   void give_joined_type(Value& value, const Type& left, const Type& right);
-  bool is_visible(const Value& value) const;
 
   std::unique_ptr<Function> function_;
   std::vector<Block*> open_blocks_;

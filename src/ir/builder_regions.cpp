@@ -86,8 +86,11 @@ void Builder::begin(OperationSpec spec) {
   Operation& operation = append(std::move(spec));
   open_operations_.push_back(&operation);
   Inference in(*this, operation);
-  // The compiler's own branches and groups may add two levels.
-  if (open_operations_.size() > max_nesting + 2) {
+  // The compiler's own groups, and its branches around reshapes, may go two levels past the limit.
+  const bool compilers =
+      operation.opcode == Opcode::fused ||
+      (operation.opcode == Opcode::if_ && operation.operands.front()->is(Opcode::viewable));
+  if (std::ssize(open_operations_) > max_nesting + (compilers ? 2 : 0)) {
     in.fail(fmt::format("blocks nest more than {} deep", max_nesting));
   }
   if (operation.opcode == Opcode::if_) {

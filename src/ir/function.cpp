@@ -14,6 +14,11 @@ bool Value::is_parameter() const {
   return producer == nullptr && block != nullptr && block->parent == nullptr;
 }
 
+bool Value::is_condition_argument() const {
+  const Operation* loop = producer == nullptr && block != nullptr ? block->parent : nullptr;
+  return loop != nullptr && loop->opcode == Opcode::while_ && loop->blocks.front() == block;
+}
+
 bool Value::is(Opcode opcode) const { return producer != nullptr && producer->opcode == opcode; }
 
 std::string Requirement::explain(std::int64_t left_value, std::int64_t right_value) const {
@@ -30,6 +35,10 @@ std::span<const Value* const> Operation::initial_values() const {
 
 std::span<const Value* const> Block::carried() const {
   return std::span(arguments).subspan(parent != nullptr && parent->opcode == Opcode::for_ ? 1 : 0);
+}
+
+const Block& Block::stack_scope() const {
+  return parent != nullptr && parent->opcode == Opcode::if_ ? parent->parent->stack_scope() : *this;
 }
 
 std::span<const SymbolId> Function::symbols_of(const Value& value) const {
@@ -97,21 +106,24 @@ std::vector<const Requirement*> entry_requirements(const Function& function) {
   const auto key = [](Size size) { return Key(size.node(), size.constant().value_or(0)); };
   std::set<std::tuple<Requirement::Relation, Key, Key>> seen;
   std::vector<const Requirement*> found;
-  const auto take = [&](const std::vector<Requirement>& requirements) {
-    for (const Requirement& each : requirements) {
-      if (function.known_at_entry(each.left) && function.known_at_entry(each.right) &&
+  for (const Requirement& requirement : function.requirements()) {
+    found.push_back(&requirement);
+  }
+  for (const Operation& operation : function.operations()) {
+    for (const Requirement& each : operation.requirements) {
+      if (is_checked_at_entry(function, operation, each) &&
           seen.emplace(each.relation, key(each.left), key(each.right)).second) {
         found.push_back(&each);
       }
     }
-  };
-  take(function.requirements());
-  for (const Operation& operation : function.operations()) {
-    if (operation.parent->unconditional) {
-      take(operation.requirements);
-    }
   }
   return found;
+}
+
+bool is_checked_at_entry(const Function& function, const Operation& operation,
+                         const Requirement& requirement) {
+  return operation.parent->unconditional && function.known_at_entry(requirement.left) &&
+         function.known_at_entry(requirement.right);
 }
 
 void for_each_written_size(const OperationSpec& operation, const std::function<void(Size)>& visit) {

@@ -38,6 +38,8 @@ struct Value {
 
   bool is_tensor() const { return type.is_tensor; }
   bool is_parameter() const;
+  // What the first block of a `while` sees of a carried value. That block only borrows it.
+  bool is_condition_argument() const;
   bool is(Opcode opcode) const;  // whether such an operation produced it
 };
 
@@ -173,6 +175,8 @@ struct Block {
   const Operation& terminator() const { return *operations.back(); }
   // The arguments, less the index of a `for`.
   std::span<const Value* const> carried() const;
+  // The block whose end ends this one's allocas: itself, unless it is a branch.
+  const Block& stack_scope() const;
 };
 
 struct Parameter {
@@ -242,6 +246,8 @@ std::string spell(const Annotation& annotation, const std::function<std::string(
 // The requirements to check before anything runs: the signature's, then those of operations that
 // every call reaches and that the arguments alone decide. Each is listed once.
 std::vector<const Requirement*> entry_requirements(const Function& function);
+bool is_checked_at_entry(const Function& function, const Operation& operation,
+                         const Requirement& requirement);
 
 // Calls `visit` for each size that the operation's text spells out.
 void for_each_written_size(const OperationSpec& operation, const std::function<void(Size)>& visit);

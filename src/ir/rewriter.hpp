@@ -28,9 +28,13 @@ class Rewriter {
   virtual Values leave(const Block& block) { return mapped(block.terminator().operands); }
   virtual Annotation parameter_type(const Parameter& parameter);
 
-  // Adds `operation` again, as it is or as `spec` says, rewriting its blocks and mapping its results.
+  // Adds `operation` again, as it is or as `spec` says, rewriting its blocks and mapping its
+  // results.
   const Operation& copy(const Operation& operation) { return copy(operation, spec_of(operation)); }
   const Operation& copy(const Operation& operation, OperationSpec spec);
+
+  // Rewrites the operations of `block` into the current one, and gives what it yields.
+  Values rewrite_block(const Block& block);
 
   // What the text says of `operation`, in terms of the new function.
   OperationSpec spec_of(const Operation& operation);
@@ -49,8 +53,6 @@ class Rewriter {
   Builder& builder() { return builder_; }
 
  private:
-  Values rewrite_block(const Block& block);
-
   const Function& source_;
   Builder builder_;
   Values values_;

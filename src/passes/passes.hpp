@@ -19,6 +19,7 @@ FunctionPtr infer_layouts(const ir::Function& function);
 FunctionPtr decompose(const ir::Function& function);
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function);
+FunctionPtr drop_unused(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);
 FunctionPtr fuse(const ir::Function& function);
 // Gives every computing operation destinations that do not overlap its operands.

@@ -1,0 +1,163 @@
+#include "analysis/aliases.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace hostjit::analysis {
+namespace {
+
+using ir::Opcode;
+
+bool makes_buffer(const ir::Value& value) {
+  return value.is(Opcode::alloc) || value.is(Opcode::fused) ||
+         (value.producer != nullptr && value.producer->info().computes());
+}
+
+// Whether its memory is distinct from that of every value defined before it.
+bool is_new_memory(const ir::Value& value) {
+  return makes_buffer(value) || value.is(Opcode::alloca);
+}
+
+}  // namespace
+
+Aliases::Aliases(const ir::Function& function) : facts_(function.value_count()) {
+  for (const ir::Value& value : function.values()) {
+    const bool view = value.producer != nullptr && value.producer->category() == ir::Category::view;
+    facts_[value.id].root = view ? &root(*value.producer->operands.front()) : &value;
+  }
+  for (const ir::Operation& operation : function.operations()) {
+    for (const ir::Values* values : {&operation.operands, &operation.outs}) {
+      for (const ir::Value* value : *values) {
+        auto& users = facts_[root(*value).id].users;
+        if (value->is_tensor() && (users.empty() || users.back() != &operation)) {
+          users.push_back(&operation);
+        }
+      }
+    }
+    add_flows(operation);
+  }
+  find_counted(function);
+  find_families(function);
+}
+
+void Aliases::add_flows(const ir::Operation& operation) {
+  const auto flow = [&](std::span<const ir::Value* const> from,
+                        std::span<const ir::Value* const> to) {
+    for (std::size_t position = 0; position < from.size(); ++position) {
+      if (from[position]->is_tensor()) {
+        facts_[root(*from[position]).id].successors.push_back(to[position]);
+      }
+    }
+  };
+  if (operation.opcode == Opcode::retain) {
+    flow(operation.operands, operation.results);
+  } else if (operation.is_loop()) {
+    const auto carried = operation.blocks.front()->carried();
+    flow(operation.initial_values(), carried);
+    flow(operation.blocks.back()->terminator().operands, carried);
+    flow(carried, operation.results);
+    if (operation.opcode == Opcode::while_) {
+      flow(carried, operation.blocks.back()->carried());
+    }
+  } else if (operation.opcode != Opcode::fused) {
+    for (const ir::Block* block : operation.blocks) {
+      flow(block->terminator().operands, operation.results);
+    }
+  }
+}
+
+void Aliases::find_counted(const ir::Function& function) {
+  ir::Values pending;
+  for (const ir::Value& value : function.values()) {
+    if (value.is_tensor() && (makes_buffer(value) || value.is(Opcode::retain))) {
+      pending.push_back(&value);
+    }
+  }
+  while (!pending.empty()) {
+    Facts& facts = facts_[pending.back()->id];
+    pending.pop_back();
+    if (!facts.counted) {
+      facts.counted = true;
+      pending.insert(pending.end(), facts.successors.begin(), facts.successors.end());
+    }
+  }
+}
+
+void Aliases::find_families(const ir::Function& function) {
+  std::vector<std::uint32_t> leaders(facts_.size());
+  std::iota(leaders.begin(), leaders.end(), 0U);
+  const auto leader = [&](std::uint32_t id) {
+    while (leaders[id] != id) {
+      id = leaders[id] = leaders[leaders[id]];
+    }
+    return id;
+  };
+  const auto unite = [&](const ir::Value& first, const ir::Value& second) {
+    leaders[leader(second.id)] = leader(first.id);
+  };
+  for (const ir::Value& value : function.values()) {
+    for (const ir::Value* successor : facts_[value.id].successors) {
+      unite(value, *successor);
+    }
+  }
+  // The caller may pass memory that overlaps an `inout` argument as any other argument.
+  const auto& parameters = function.parameters();
+  const auto shared = std::ranges::find_if(
+      parameters, [](const ir::Parameter& each) { return each.inout && !each.declared.dense; });
+  for (const ir::Parameter& parameter : parameters) {
+    if (shared != parameters.end() && parameter.value->is_tensor()) {
+      unite(*shared->value, *parameter.value);
+    }
+  }
+  for (const ir::Value& value : function.values()) {
+    facts_[value.id].family = leader(value.id);
+  }
+
+  families_.resize(facts_.size());
+  const auto family_of = [&](const ir::Value* value) -> Family& {
+    return families_[facts_[root(*value).id].family];
+  };
+  for (const ir::Operation& operation : function.operations()) {
+    const Opcode opcode = operation.opcode;
+    if (opcode == Opcode::store || opcode == Opcode::dealloc || opcode == Opcode::retain) {
+      family_of(operation.operands.front()).changes.push_back(operation.id);
+    } else if (opcode == Opcode::alloca) {
+      // It ends with its scope, even if nothing writes it.
+      family_of(operation.result()).changes.push_back(operation.id);
+    }
+    for (const ir::Value* out : operation.outs) {
+      family_of(out).changes.push_back(operation.id);
+    }
+  }
+  for (const ir::Value* result : function.body().terminator().operands) {
+    family_of(result).returned = result->is_tensor();
+  }
+}
+
+bool Aliases::may_overlap(const ir::Value& first, const ir::Value& second) const {
+  const ir::Value& left = root(first);
+  const ir::Value& right = root(second);
+  return &left == &right ||
+         (&family(left) == &family(right) && !is_new_memory(left.id > right.id ? left : right));
+}
+
+bool Aliases::is_changed_between(const ir::Value& value, const ir::Operation& first,
+                                 const ir::Operation& last) const {
+  const std::vector<std::uint32_t>& changes = family(value).changes;
+  const auto next = std::ranges::upper_bound(changes, first.id);
+  return next != changes.end() && *next < last.id;
+}
+
+void for_each_read(const ir::Operation& operation,
+                   const std::function<void(const ir::Value&)>& visit) {
+  const ir::Block* body = operation.opcode == Opcode::fused ? operation.blocks.front() : nullptr;
+  for (const ir::Operation* member : body != nullptr ? body->operations : std::vector{&operation}) {
+    for (const ir::Value* operand : member->operands) {
+      if (operand->is_tensor() && operand->block != body) {
+        visit(*operand);
+      }
+    }
+  }
+}
+
+}  // namespace hostjit::analysis

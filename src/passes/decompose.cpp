@@ -1,0 +1,178 @@
+// Rewrites the operations that no kernel, BLAS call or host arithmetic does directly.
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "analysis/aliases.hpp"
+#include "analysis/domain.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/passes.hpp"
+
+namespace hostjit::passes {
+namespace {
+
+using namespace ir;
+
+std::vector<Size> first_dims(int count) {
+  std::vector<Size> dims;
+  dims.reserve(static_cast<std::size_t>(count));
+  for (int dim = 0; dim < count; ++dim) {
+    dims.emplace_back(dim);
+  }
+  return dims;
+}
+
+class Decomposer : public Rewriter {
+ public:
+  explicit Decomposer(const Function& source) : Rewriter(source), aliases_(source) {}
+
+ private:
+  void rewrite(const Operation& operation) override {
+    const Operation* holder = operation.parent->parent;
+    const bool grouped = holder != nullptr && holder->opcode == Opcode::fused;
+    if (operation.opcode == Opcode::reshape && !operation.proved_view) {
+      reshape(operation);
+    } else if (operation.opcode == Opcode::concat && !grouped) {
+      concat(operation);
+    } else if (operation.category() == Category::matrix &&
+               !analysis::is_packed_product(operation) && !grouped) {
+      replace(operation, product(operation));
+    } else {
+      copy(operation);
+    }
+  }
+
+  const Value* value(OperationSpec spec) { return add(std::move(spec)).result(); }
+
+  // `spec` is the last step of what `operation` becomes, and so takes its name, type and
+  // destination.
+  void replace(const Operation& operation, OperationSpec spec) {
+    const OperationSpec original = spec_of(operation);
+    spec.outs = original.outs;
+    spec.annotations = original.annotations;
+    spec.location = operation.location;
+    copy(operation, std::move(spec));
+  }
+
+  // Where the program can tell a view from a copy, the strides decide at run time.
+  void reshape(const Operation& operation) {
+    const Type& input = operation.operands.front()->type;
+    const bool settled = input.static_shape() && operation.result()->type.static_shape() &&
+                         std::ranges::all_of(input.strides, &Size::is_constant);
+    const OperationSpec spec = spec_of(operation);
+    const auto of_copy = [&] {
+      OperationSpec copying = spec;
+      copying.operands = {value({Opcode::copy, spec.operands})};
+      return copying;
+    };
+    if (settled || !aliases_.has_identity(*operation.result())) {
+      copy(operation, of_copy());
+      return;
+    }
+    OperationSpec viewing = spec;
+    viewing.opcode = Opcode::view;
+    const Value* viewable = value({Opcode::viewable, spec.operands, spec.attributes});
+    builder().begin(
+        {.opcode = Opcode::if_, .operands = {viewable}, .location = operation.location});
+    builder().begin_block();
+    builder().end_block({value(viewing)}, operation.location);
+    builder().begin_block();
+    builder().end_block({value(of_copy())}, operation.location);
+    map(operation.result(), builder().end({operation.result()->name}).result());
+  }
+
+  void concat(const Operation& operation) {
+    const Values parts = mapped(operation.operands);
+    const auto dim = static_cast<std::size_t>(operation.dims.front());
+    Annotation type = mapped(Annotation::of(operation.made_type()));
+    type.shape[dim] =
+        std::accumulate(parts.begin(), parts.end(), Size(0),
+                        [&](Size sum, const Value* part) { return sum + part->type.shape[dim]; });
+    const bool plain = operation.outs.empty() && operation.annotations.empty();
+    const Value* whole =
+        add({.opcode = Opcode::alloc, .annotations = {type}}, plain ? operation.result()->name : "")
+            .result();
+    Size start = 0;
+    for (const Value* part : parts) {
+      const Size stop = start + part->type.shape[dim];
+      const Value* place =
+          value({Opcode::slice,
+                 {whole},
+                 {{"dim", Size(operation.dims.front())}, {"start", start}, {"stop", stop}}});
+      add({Opcode::cast, {part}, {{"dtype", type.dtype}}, {place}});
+      start = stop;
+    }
+    if (plain) {
+      map(operation.result(), whole);
+    } else {
+      replace(operation, {Opcode::copy, {whole}});
+    }
+  }
+
+  OperationSpec product(const Operation& operation) {
+    Values operands = mapped(operation.operands);
+    const DType dtype = operands.front()->type.dtype;
+    if (is_half(dtype)) {
+      for (const Value*& operand : operands) {
+        operand = value({Opcode::cast, {operand}, {{"dtype", DType::f32}}});
+      }
+    }
+    const Value* left = operands[0];
+    const Value* right = operands[1];
+    if (operation.opcode == Opcode::linear) {
+      right = value({Opcode::permute, {right}, {{"dims", std::vector<Size>{1, 0}}}});
+    }
+    const bool by_blas = is_float(dtype) && (left->type.rank() > 1 || right->type.rank() > 1);
+    OperationSpec last =
+        by_blas ? OperationSpec{Opcode::matmul, {left, right}} : sum_of_products(left, right);
+    if (operands.size() == 3) {
+      last = {Opcode::add, {value(last), with_size(operands[2], 0, right->type.shape.back())}};
+    }
+    if (!is_float(dtype) || is_half(dtype)) {
+      last = {Opcode::cast, {value(last)}, {{"dtype", dtype}}};
+    }
+    return last;
+  }
+
+  OperationSpec sum_of_products(const Value* left, const Value* right) {
+    right = with_size(right, std::max(right->type.rank() - 2, 0), left->type.shape.back());
+    const bool columns = right->type.rank() > 1;
+    if (columns) {
+      right = left->type.rank() > 1 ? with_new_dim(right, right->type.rank() - 2) : right;
+      left = with_new_dim(left, left->type.rank());
+    }
+    return {Opcode::sum,
+            {value({Opcode::mul, {left, right}})},
+            {{"dims", std::vector<Size>{columns ? -2 : -1}}}};
+  }
+
+  // Requires the size, where broadcasting would let a 1 pass.
+  const Value* with_size(const Value* tensor, int dim, Size size) {
+    Annotation type = Annotation::of(tensor->type);
+    if (std::exchange(type.shape[static_cast<std::size_t>(dim)], size) == size) {
+      return tensor;
+    }
+    return value({.opcode = Opcode::permute,
+                  .operands = {tensor},
+                  .attributes = {{"dims", first_dims(tensor->type.rank())}},
+                  .annotations = {type}});
+  }
+
+  const Value* with_new_dim(const Value* tensor, int dim) {
+    std::vector<Size> shape(tensor->type.shape.size() + 1, -1);
+    shape.front() = 1;
+    std::vector<Size> dims = first_dims(tensor->type.rank() + 1);
+    std::rotate(dims.begin(), dims.begin() + 1, dims.begin() + dim + 1);
+    return value({Opcode::permute,
+                  {value({Opcode::expand, {tensor}, {{"shape", shape}}})},
+                  {{"dims", dims}}});
+  }
+
+  analysis::Aliases aliases_;
+};
+
+}  // namespace
+
+FunctionPtr decompose(const Function& function) { return Decomposer(function).run(); }
+
+}  // namespace hostjit::passes

@@ -1,0 +1,108 @@
+#include "passes/pipeline.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "analysis/ownership.hpp"
+#include "base/log.hpp"
+#include "hostjit/error.hpp"
+#include "ir/rewriter.hpp"
+
+namespace hostjit::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  FunctionPtr (*run)(const ir::Function&);  // null for the one that only checks
+  bool optional;
+};
+
+constexpr bool needed = false;
+constexpr bool optional = true;
+
+constexpr auto passes = std::to_array<Pass>({
+    {"forget-assumptions", forget_assumptions, needed},
+    {"assume-dense-arguments", assume_dense_arguments, optional},
+    {"inline-scopes", inline_scopes, optional},
+    // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
+    {"simplify", simplify, optional},
+    // Known strides settle which reshapes are views.
+    {"infer-layouts", infer_layouts, optional},
+    {"decompose", decompose, needed},
+    // Again, for the casts and transposes of constants that `decompose` makes.
+    {"simplify", simplify, optional},
+    {"hoist-invariants", hoist_invariants, optional},
+    {"fuse", fuse, optional},
+    {"insert-allocs", insert_allocs, needed},
+    {"insert-deallocs", insert_deallocs, needed},
+    {"verify-ownership", nullptr, needed},
+    // These three read lifetimes off the deallocs.
+    {"reuse-buffers", reuse_buffers, optional},
+    {"promote-allocas", promote_allocas, optional},
+    {"plan-memory", plan_memory, optional},
+});
+
+const Pass& pass_named(const std::string& name) {
+  const auto* found = std::ranges::find(passes, name, &Pass::name);
+  if (found == passes.end()) {
+    throw ProgramError(
+        fmt::format("there is no pass '{}'; the passes are {}", name, fmt::join(pipeline(), ", ")));
+  }
+  return *found;
+}
+
+// Only a function with all its deallocs tells when its buffers die.
+bool reads_lifetimes(const Pass& pass) {
+  return pass.run == reuse_buffers || pass.run == promote_allocas || pass.run == plan_memory;
+}
+
+}  // namespace
+
+std::vector<std::string> pipeline(std::span<const std::string> skipped) {
+  for (const std::string& name : skipped) {
+    if (!pass_named(name).optional) {
+      throw ProgramError(fmt::format("the pass '{}' cannot be skipped", name));
+    }
+  }
+  std::vector<std::string> names;
+  for (const Pass& pass : passes) {
+    if (std::ranges::find(skipped, pass.name) == skipped.end()) {
+      names.emplace_back(pass.name);
+    }
+  }
+  return names;
+}
+
+FunctionPtr run(const ir::Function& function, std::span<const std::string> names,
+                const Observer& observe) {
+  // First, before a pass can erase the user's fault.
+  analysis::verify_ownership(function, analysis::Deallocs::as_written);
+  analysis::Deallocs deallocs = analysis::Deallocs::as_written;
+  FunctionPtr latest;
+  for (const std::string& name : names) {
+    PhaseTimer timer;
+    const Pass& pass = pass_named(name);
+    const ir::Function& current = latest != nullptr ? *latest : function;
+    try {
+      if (pass.run == nullptr) {
+        analysis::verify_ownership(current, deallocs);
+      } else {
+        latest = pass.run(current);
+        const bool complete = pass.run == insert_deallocs ||
+                              (reads_lifetimes(pass) && deallocs == analysis::Deallocs::complete);
+        deallocs = complete ? analysis::Deallocs::complete : analysis::Deallocs::as_written;
+      }
+    } catch (const ir::SizeError& error) {
+      function.fail({}, error.what());
+    }
+    timer.lap(name);
+    if (observe) {
+      observe(name, latest != nullptr ? *latest : function);
+    }
+  }
+  return latest != nullptr ? std::move(latest) : ir::clone(function);
+}
+
+}  // namespace hostjit::passes
