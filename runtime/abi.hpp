@@ -32,7 +32,7 @@ inline constexpr std::int64_t buffer_alignment = 64;
 // One for each call.
 struct Context {
   void* const* weights = nullptr;
-  // Holds the values that pass between the parts of a long host function.
+  // Zero at entry. Holds the values that pass between the parts of a long host function.
   std::int64_t* frame = nullptr;
   Workspace* workspace = nullptr;
   std::int64_t threads = 0;
@@ -61,10 +61,11 @@ std::int32_t hostjit_matmul_f32(Context* context, const std::int64_t* arguments)
 std::int32_t hostjit_matmul_f64(Context* context, const std::int64_t* arguments);
 
 // These three return null if there is no memory, or if the call's limit would be passed.
-void* hostjit_arena(Context* context, std::int64_t bytes);
+// `result_bytes` is what the call is sure to need later, so that it can be refused now.
+void* hostjit_arena(Context* context, std::int64_t bytes, std::int64_t result_bytes);
 Block* hostjit_alloc(Context* context, std::int64_t bytes);
 Block* hostjit_alloc_pooled(Context* context, std::int64_t bytes);
-// These two accept null.
+// These two accept null. A block begins with the address of its data.
 void hostjit_retain(Block* block);
 void hostjit_release(Context* context, Block* block);
 

@@ -1,0 +1,84 @@
+#include "runtime/idle_workspaces.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+namespace hostjit::runtime {
+namespace {
+
+using Workspaces = std::vector<std::unique_ptr<Workspace>>;
+
+constexpr std::size_t max_idle_workspaces = 256;
+
+struct Idle {
+  std::mutex mutex;
+  Workspaces workspaces;  // the longest idle first
+  std::int64_t bytes = 0;
+};
+
+// Never destroyed: calls may still end while the process exits.
+Idle& idle() {
+  static Idle& instance = *new Idle;
+  return instance;
+}
+
+// They are destroyed outside the lock, since that calls the embedder's allocator.
+template <typename Predicate>
+std::int64_t release_if(const Predicate& unwanted) {
+  Workspaces released;
+  std::int64_t bytes = 0;
+  const std::scoped_lock lock(idle().mutex);
+  for (std::unique_ptr<Workspace>& workspace : idle().workspaces) {
+    if (unwanted(*workspace)) {
+      bytes += workspace->idle_bytes();
+      released.push_back(std::move(workspace));
+    }
+  }
+  std::erase(idle().workspaces, nullptr);
+  idle().bytes -= bytes;
+  return bytes;
+}
+
+}  // namespace
+
+std::unique_ptr<Workspace> take_workspace(const std::shared_ptr<Allocator>& allocator) {
+  Idle& pool = idle();
+  const std::scoped_lock lock(pool.mutex);
+  const auto found =
+      std::find_if(pool.workspaces.rbegin(), pool.workspaces.rend(),
+                   [&](const auto& each) { return each->allocator() == allocator.get(); });
+  if (found == pool.workspaces.rend()) {
+    return std::make_unique<Workspace>(allocator);
+  }
+  std::unique_ptr<Workspace> workspace = std::move(*found);
+  pool.workspaces.erase(std::next(found).base());
+  pool.bytes -= workspace->idle_bytes();
+  return workspace;
+}
+
+void keep_workspace(std::unique_ptr<Workspace> workspace) {
+  if (workspace->idle_bytes() > idle_byte_cap) {
+    return;
+  }
+  Idle& pool = idle();
+  Workspaces released;
+  const std::scoped_lock lock(pool.mutex);
+  pool.bytes += workspace->idle_bytes();
+  pool.workspaces.push_back(std::move(workspace));
+  while (pool.bytes > idle_byte_cap || pool.workspaces.size() > max_idle_workspaces) {
+    pool.bytes -= pool.workspaces.front()->idle_bytes();
+    released.push_back(std::move(pool.workspaces.front()));
+    pool.workspaces.erase(pool.workspaces.begin());
+  }
+}
+
+std::int64_t release_workspaces() {
+  return release_if([](const Workspace&) { return true; });
+}
+
+std::int64_t release_workspaces(const Allocator* allocator) {
+  return release_if([&](const Workspace& workspace) { return workspace.allocator() == allocator; });
+}
+
+}  // namespace hostjit::runtime
