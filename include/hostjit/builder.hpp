@@ -27,13 +27,13 @@ class Value {
 using Operand = std::variant<Value, std::int64_t, double, bool>;
 
 // Operations, types and attributes are spelled as in IR text. Each call checks what it adds, and
-// throws `ProgramError`.
+// throws `ProgramError`, after which the builder can do nothing more.
 class HOSTJIT_API Builder {
  public:
   using Operands = std::vector<Operand>;
   using Values = std::vector<Value>;
 
-  explicit Builder(std::string function_name = "main");
+  explicit Builder(const std::string& function_name = "main");
   Builder(Builder&& other) noexcept;
   Builder& operator=(Builder&& other) noexcept;
   ~Builder();

@@ -27,8 +27,21 @@ class NativeFunction {
   std::int64_t kernel_count() const;
 
  private:
+  class Call;
+
+  struct ResultType {
+    DType dtype;
+    bool is_tensor;
+    std::size_t rank;
+  };
+
   std::unique_ptr<const jit::Code> code_;
   Options options_;
+  std::shared_ptr<const ir::Source> source_;
+  std::vector<void*> weights_;
+  std::vector<ResultType> result_types_;
+  std::size_t argument_words_ = 0;
+  std::size_t result_words_ = 0;
 };
 
 }  // namespace hostjit

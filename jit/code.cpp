@@ -1,0 +1,87 @@
+#include "jit/code.hpp"
+
+#include <llvm/IR/LLVMContext.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+
+#include <stdexcept>
+
+#include "base/log.hpp"
+#include "jit/cpu_kernels.hpp"
+#include "jit/host/lowering.hpp"
+#include "jit/session.hpp"
+
+namespace hostjit::jit {
+namespace {
+
+// A function as LLVM IR. Host code and kernels are apart, since they deserve different effort.
+class Modules {
+ public:
+  Modules(const ir::Function& function, AllocaLowering alloca_lowering, Interface& interface) {
+    kernel_generator.prepare(host);
+    kernel_generator.prepare(kernels);
+    CpuKernels emitter(kernels, kernel_generator.machine());
+    host_effort = lower_host_function(function, alloca_lowering, host, emitter, interface);
+    emitter.finish();
+    interface.kernel_count = emitter.count();
+#ifndef NDEBUG
+    verify();
+#endif
+  }
+
+  void verify() const {
+    std::string faults;
+    llvm::raw_string_ostream stream(faults);
+    if (llvm::verifyModule(host, &stream) || llvm::verifyModule(kernels, &stream)) {
+      throw std::logic_error("invalid LLVM IR: " + faults);
+    }
+  }
+
+  llvm::LLVMContext context;
+  llvm::Module host{"host", context};
+  llvm::Module kernels{"kernels", context};
+  CodeGenerator kernel_generator{Effort::full};
+  Effort host_effort = Effort::quick;
+};
+
+}  // namespace
+
+Code::Code(const ir::Function& function, AllocaLowering alloca_lowering)
+    : objects_(std::make_unique<LoadedObjects>()) {
+  PhaseTimer timer;
+  Modules modules(function, alloca_lowering, interface_);
+  timer.lap("emit LLVM IR and pack weights");
+  objects_->add(CodeGenerator(modules.host_effort).object(modules.host));
+  timer.lap("generate host code");
+  if (interface_.kernel_count > 0) {
+    objects_->add(modules.kernel_generator.object(modules.kernels));
+    timer.lap("generate kernels");
+  }
+  entry_ = reinterpret_cast<runtime::Entry>(objects_->address_of(entry_symbol));
+  timer.lap("link");
+}
+
+Code::~Code() = default;
+
+std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format) {
+  Interface interface;
+  Modules modules(function, alloca_lowering, interface);
+  modules.verify();
+  if (format == CodeFormat::assembly) {
+    return CodeGenerator(modules.host_effort).assembly(modules.host) +
+           modules.kernel_generator.assembly(modules.kernels);
+  }
+  // As one module, which LLVM's own tools can read.
+  if (llvm::Linker::linkModules(modules.host, llvm::CloneModule(modules.kernels))) {
+    throw std::logic_error("the host code and its kernels do not link");
+  }
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  modules.host.print(stream, nullptr);
+  return text;
+}
+
+}  // namespace hostjit::jit

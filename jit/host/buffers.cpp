@@ -1,0 +1,125 @@
+#include "jit/host/buffers.hpp"
+
+#include <set>
+#include <unordered_set>
+
+#include "analysis/lifetimes.hpp"
+
+namespace hostjit::jit::host {
+namespace {
+
+// The bytes of the results that every call makes, as far as the arguments tell.
+std::vector<ir::Size> certain_result_bytes(const ir::Function& function) {
+  std::set<std::uint32_t> seen;
+  std::vector<ir::Size> sizes;
+  for (const ir::Value* result : function.body().terminator().operands) {
+    while (result->producer != nullptr && result->producer->category() == ir::Category::view) {
+      result = result->producer->operands.front();
+    }
+    if (result->is(ir::Opcode::alloc) && function.known_at_entry(result->type.bytes()) &&
+        seen.insert(result->id).second) {
+      sizes.push_back(result->type.bytes());
+    }
+  }
+  return sizes;
+}
+
+}  // namespace
+
+void Buffers::reserve() {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  const ir::Function& function = emitter_.source();
+  std::unordered_set<ir::Size, ir::SizeHash> ends;
+  llvm::Value* bytes = emitter_.integer(0);
+  for (const ir::Operation& operation : function.operations()) {
+    const auto* offset =
+        operation.opcode == ir::Opcode::alloc ? operation.find<ir::Size>("offset") : nullptr;
+    if (offset == nullptr) {
+      continue;
+    }
+    const ir::Size end =
+        *offset + analysis::arena_bytes(operation.result()->type) * operation.integer("copies", 1);
+    if (ends.insert(end).second) {
+      emitter_.locate(operation.location);
+      bytes = emitter_.extreme(true, bytes, emitter_.size(end));
+    }
+  }
+  const std::vector<ir::Size> results = certain_result_bytes(function);
+  if (ends.empty() && results.empty()) {
+    return;
+  }
+  emitter_.locate(function.body().terminator().location);
+  llvm::Value* result_bytes = nullptr;
+  for (const ir::Size size : results) {
+    llvm::Value* more = emitter_.size(size);
+    result_bytes = result_bytes != nullptr
+                       ? emitter_.checked(llvm::Intrinsic::sadd_with_overflow, result_bytes, more)
+                       : more;
+  }
+  llvm::Value* arena = emitter_.call(
+      "hostjit_arena", builder.getPtrTy(),
+      {emitter_.context(), bytes, result_bytes != nullptr ? result_bytes : emitter_.integer(0)});
+  emitter_.fail_if(
+      builder.CreateIsNull(arena),
+      {Failure::Kind::memory, {}, "out of memory: the call's temporaries need {0} bytes"}, {bytes});
+  arena_ = emitter_.keep(arena);
+}
+
+void Buffers::alloc(const ir::Operation& operation) {
+  const ir::Value& buffer = *operation.result();
+  if (const auto* offset = operation.find<ir::Size>("offset")) {
+    llvm::Value* first =
+        emitter_.builder().CreatePtrAdd(emitter_.kept(arena_), emitter_.size(*offset));
+    emitter_.define_tensor(buffer,
+                           operation.integer("copies", 1) > 1 ? next_copy(first, operation) : first,
+                           emitter_.null());
+    return;
+  }
+  llvm::Value* block =
+      new_block(emitter_.size(buffer.type.bytes()), operation.get<bool>("pooled"), operation);
+  emitter_.define_tensor(buffer, data_of(block), block);
+}
+
+llvm::Value* Buffers::next_copy(llvm::Value* first, const ir::Operation& operation) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  llvm::Value* bytes = emitter_.size(analysis::arena_bytes(operation.result()->type));
+  llvm::Value* counter = emitter_.new_frame_word();
+  llvm::Value* turn = builder.CreateLoad(builder.getInt64Ty(), counter);
+  llvm::Value* last = builder.CreateICmpEQ(turn, emitter_.integer(operation.integer("copies") - 1));
+  builder.CreateStore(
+      builder.CreateSelect(last, emitter_.integer(0), builder.CreateAdd(turn, emitter_.integer(1))),
+      counter);
+  return builder.CreatePtrAdd(first, builder.CreateMul(turn, bytes));
+}
+
+llvm::Value* Buffers::new_block(llvm::Value* bytes, bool pooled, const ir::Operation& operation) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  llvm::Value* block = emitter_.call(pooled ? "hostjit_alloc_pooled" : "hostjit_alloc",
+                                     builder.getPtrTy(), {emitter_.context(), bytes});
+  emitter_.fail_if(builder.CreateIsNull(block),
+                   {Failure::Kind::memory, operation.location,
+                    "out of memory: %" + operation.result()->name + " needs {0} bytes"},
+                   {bytes});
+  return block;
+}
+
+llvm::Value* Buffers::data_of(llvm::Value* block) {
+  return emitter_.builder().CreateLoad(emitter_.builder().getPtrTy(), block);
+}
+
+void Buffers::retain(const ir::Operation& operation) {
+  const ir::Value& tensor = *operation.operands.front();
+  llvm::Value* block = emitter_.block(tensor);
+  if (block != emitter_.null()) {
+    emitter_.call("hostjit_retain", emitter_.builder().getVoidTy(), {block});
+  }
+  emitter_.define_tensor(*operation.result(), emitter_.data(tensor), block);
+}
+
+void Buffers::release(llvm::Value* block) {
+  if (block != emitter_.null()) {
+    emitter_.call("hostjit_release", emitter_.builder().getVoidTy(), {emitter_.context(), block});
+  }
+}
+
+}  // namespace hostjit::jit::host

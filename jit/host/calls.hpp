@@ -1,0 +1,19 @@
+// Host code for the operations that call out: kernels, BLAS, and the runtime's rule for views.
+#pragma once
+
+#include "jit/cpu_kernels.hpp"
+#include "jit/host/emitter.hpp"
+
+namespace hostjit::jit::host {
+
+void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelCall& call);
+void call_matmul(Emitter& emitter, const ir::Operation& operation);
+
+struct ViewStrides {
+  llvm::Value* exist;
+  Words strides;
+};
+ViewStrides find_view_strides(Emitter& emitter, const ir::Type& from,
+                              std::span<const ir::Size> shape);
+
+}  // namespace hostjit::jit::host

@@ -1,0 +1,306 @@
+#include "jit/host/lowering.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "analysis/domain.hpp"
+#include "jit/host/calls.hpp"
+#include "jit/host/control_flow.hpp"
+#include "jit/scalar_code.hpp"
+
+namespace hostjit::jit {
+namespace host {
+namespace {
+
+using ir::Opcode;
+using Operations = std::span<const ir::Operation* const>;
+
+// Code generation is linear only in functions of bounded length, so longer blocks are split.
+constexpr std::uint32_t operations_per_part = 256;
+
+// A message as a format that stands for itself.
+std::string literal(std::string_view text) {
+  std::string format;
+  for (const char c : text) {
+    format.append(c == '{' || c == '}' ? 2 : 1, c);
+  }
+  return format;
+}
+
+class Lowering {
+ public:
+  Lowering(const ir::Function& function, AllocaLowering alloca_lowering, llvm::Module& module,
+           CpuKernels& kernels, Interface& interface)
+      : function_(function),
+        kernels_(kernels),
+        interface_(interface),
+        emitter_(function, module, interface),
+        buffers_(emitter_),
+        stack_(emitter_, buffers_, alloca_lowering),
+        control_(emitter_, stack_, [this](const ir::Block& block) { lower(block); }) {
+    interface.kernel_names.resize(function.operations().size());
+  }
+
+  Effort run() {
+    read_arguments();
+    for (const ir::Requirement* requirement : entry_requirements(function_)) {
+      emitter_.require(*requirement, Failure::Kind::arguments);
+    }
+    buffers_.reserve();
+    stack_.scope(function_.body(), [&] {
+      lower(function_.body());
+      write_results();
+    });
+    builder().CreateRet(builder().getInt32(0));
+    if (scalar_loops_ == 0 && !stack_.needs_shared_slots()) {
+      return Effort::quick;
+    }
+    for (llvm::Function* part : plain_parts_) {
+      part->addFnAttr(llvm::Attribute::OptimizeNone);
+    }
+    return Effort::full;
+  }
+
+ private:
+  llvm::IRBuilder<>& builder() { return emitter_.builder(); }
+
+  void read_arguments() {
+    llvm::Value* words = emitter_.function()->getArg(1);
+    const auto read = [&](llvm::Type* type, std::size_t position) {
+      return builder().CreateLoad(type, emitter_.word_at(words, position));
+    };
+    std::size_t position = 0;
+    for (const ir::Parameter& parameter : function_.parameters()) {
+      const ir::Value& value = *parameter.value;
+      const std::size_t rank = value.type.shape.size();
+      emitter_.locate(parameter.location, Failure::Kind::arguments);
+      if (!value.is_tensor()) {
+        emitter_.define_scalar(
+            value, emitter_.from_word(value.type.dtype, read(builder().getInt64Ty(), position++)));
+        continue;
+      }
+      emitter_.define_tensor(value, read(builder().getPtrTy(), position), emitter_.null());
+      for (const ir::SymbolId id : function_.symbols_of(value)) {
+        const ir::Symbol& symbol = function_.symbol(id);
+        const std::size_t first =
+            position + 1 + (symbol.kind == ir::Symbol::Kind::stride ? rank : 0);
+        llvm::Value* word =
+            read(builder().getInt64Ty(), first + static_cast<std::size_t>(symbol.dim));
+        if (symbol.shift != 0 || symbol.scale != 1) {
+          // A size for which this rounds the wrong way fails the signature's checks.
+          word = builder().CreateSDiv(builder().CreateSub(word, emitter_.integer(symbol.shift)),
+                                      emitter_.integer(symbol.scale));
+        }
+        emitter_.define_symbol(id, word);
+      }
+      position += 1 + 2 * rank;
+    }
+  }
+
+  void write_results() {
+    llvm::Value* words = emitter_.function()->getArg(2);
+    std::size_t position = 0;
+    const auto write = [&](llvm::Value* word) {
+      builder().CreateStore(word, emitter_.word_at(words, position++));
+    };
+    for (const ir::Value* result : function_.body().terminator().operands) {
+      if (result->is_tensor()) {
+        write(emitter_.block(*result));
+      }
+      write(emitter_.to_word(*result));
+      for (const std::vector<ir::Size>* sizes : {&result->type.shape, &result->type.strides}) {
+        std::ranges::for_each(*sizes, [&](ir::Size size) { write(emitter_.size(size)); });
+      }
+    }
+  }
+
+  void lower(const ir::Block& block) {
+    Operations rest = std::span(block.operations).first(block.operations.size() - 1);
+    const bool split =
+        !rest.empty() && rest.back()->end_id - rest.front()->id > operations_per_part;
+    while (!rest.empty()) {
+      const auto end = std::ranges::find_if(rest, [&](const ir::Operation* each) {
+        return !split || adds_to_scope(*each) ||
+               each->end_id - rest.front()->id > operations_per_part;
+      });
+      const auto count = std::max<std::size_t>(static_cast<std::size_t>(end - rest.begin()), 1);
+      count > 1 ? lower_as_part(rest.first(count)) : lower(*rest.front());
+      rest = rest.subspan(count);
+    }
+    check(block.terminator());
+  }
+
+  void lower_as_part(Operations operations) {
+    const int demands = scalar_loops_ + allocas_;
+    llvm::Function* part = emitter_.outline([&] {
+      std::ranges::for_each(operations, [&](const ir::Operation* each) { lower(*each); });
+    });
+    if (scalar_loops_ + allocas_ == demands) {
+      plain_parts_.push_back(part);
+    }
+  }
+
+  void check(const ir::Operation& operation) {
+    for (const ir::Requirement& requirement : operation.requirements) {
+      if (!is_checked_at_entry(function_, operation, requirement)) {
+        emitter_.require(requirement, Failure::Kind::run);
+      }
+    }
+    emitter_.locate(operation.location);
+  }
+
+  void lower(const ir::Operation& operation) {
+    check(operation);
+    if (!operation.outs.empty()) {
+      compute(operation);
+    } else if (operation.category() == ir::Category::view) {
+      view(operation);
+    } else if (operation.category() == ir::Category::region) {
+      region(operation);
+    } else if (operation.results.empty() || operation.result()->is_tensor()) {
+      manage(operation);
+    } else {
+      emitter_.define_scalar(*operation.result(), scalar(operation));
+    }
+  }
+
+  [[noreturn]] static void unexpected(const ir::Operation& operation) {
+    throw std::logic_error("the pipeline left a " + std::string(operation.info().name) +
+                           " that host code cannot do");
+  }
+
+  void compute(const ir::Operation& operation) {
+    ++tensor_operations_;
+    if (operation.opcode == Opcode::matmul && !analysis::is_packed_product(operation)) {
+      call_matmul(emitter_, operation);
+      return;
+    }
+    for (const ir::Block* body : operation.blocks) {
+      std::ranges::for_each(body->operations, [&](const ir::Operation* member) { check(*member); });
+    }
+    const KernelCall call = kernels_.add(function_, operation);
+    interface_.kernel_names[operation.id] = call.symbol;
+    call_kernel(emitter_, operation, call);
+  }
+
+  void view(const ir::Operation& operation) {
+    const ir::Value& base = *operation.operands.front();
+    const ir::Value& result = *operation.result();
+    emitter_.define_tensor(result, emitter_.element(base, operation.offset), emitter_.block(base));
+    ViewStrides found;
+    if (!operation.proved_view) {
+      if (operation.opcode == Opcode::reshape) {
+        unexpected(operation);
+      }
+      found = find_view_strides(emitter_, base.type, result.type.shape);
+      emitter_.fail_if(builder().CreateNot(found.exist),
+                       "the strides of %" + base.name + " allow no view of this shape");
+    }
+    for (const ir::SymbolId id : function_.symbols_of(result)) {
+      const ir::Symbol& symbol = function_.symbol(id);
+      emitter_.define_symbol(id, symbol.definition
+                                     ? emitter_.size(*symbol.definition)
+                                     : found.strides[static_cast<std::size_t>(symbol.dim)]);
+    }
+  }
+
+  void region(const ir::Operation& operation) {
+    const int tensor_operations = tensor_operations_;
+    switch (operation.opcode) {
+      case Opcode::if_:
+        return control_.branch(operation);
+      case Opcode::alloca_scope:
+        return control_.scope(operation);
+      case Opcode::for_:
+        control_.counted_loop(operation);
+        break;
+      case Opcode::while_:
+        control_.conditional_loop(operation);
+        break;
+      default:
+        unexpected(operation);
+    }
+    scalar_loops_ += tensor_operations_ == tensor_operations ? 1 : 0;
+  }
+
+  void manage(const ir::Operation& operation) {
+    const ir::Values& operands = operation.operands;
+    switch (operation.opcode) {
+      case Opcode::constant:
+        return;
+      case Opcode::alloc:
+        return buffers_.alloc(operation);
+      case Opcode::alloca:
+        ++allocas_;
+        return stack_.allocate(operation);
+      case Opcode::retain:
+        return buffers_.retain(operation);
+      case Opcode::dealloc:
+        return buffers_.release(emitter_.block(*operands[0]));
+      case Opcode::store: {
+        llvm::Value* address = emitter_.element(*operands[0], operation.offset);
+        return emit_scalar_store(builder(), operands[0]->type.dtype, address,
+                                 operands[1]->type.dtype, emitter_.scalar(*operands[1]));
+      }
+      case Opcode::assert_:
+        return emitter_.fail_if(
+            builder().CreateNot(emitter_.scalar(*operands[0])),
+            literal(operation.get<std::string>("message", "an assertion failed")));
+      default:
+        unexpected(operation);
+    }
+  }
+
+  llvm::Value* scalar(const ir::Operation& operation) {
+    const ir::Value& first = *operation.operands.front();
+    switch (operation.opcode) {
+      case Opcode::size:
+        return emitter_.size(first.type.shape[static_cast<std::size_t>(operation.dims.front())]);
+      case Opcode::item:
+      case Opcode::load:
+        return emit_scalar_load(builder(), first.type.dtype,
+                                emitter_.element(first, operation.offset));
+      case Opcode::viewable:
+        return find_view_strides(emitter_, first.type, operation.shape).exist;
+      default:
+        break;
+    }
+    Words operands;
+    for (const ir::Value* operand : operation.operands) {
+      operands.push_back(emitter_.scalar(*operand));
+    }
+    const ScalarResult result = emit_scalar_operation(builder(), operation, operands);
+    if (result.failed != nullptr) {
+      emitter_.fail_if(result.failed,
+                       "integer division by zero in " + std::string(operation.info().name));
+    }
+    return result.value;
+  }
+
+  const ir::Function& function_;
+  CpuKernels& kernels_;
+  Interface& interface_;
+  Emitter emitter_;
+  Buffers buffers_;
+  Stack stack_;
+  ControlFlow control_;
+  // Counts of what has been emitted so far.
+  int tensor_operations_ = 0;
+  int scalar_loops_ = 0;
+  int allocas_ = 0;
+  std::vector<llvm::Function*> plain_parts_;  // those that gain nothing from full effort
+};
+
+}  // namespace
+}  // namespace host
+
+Effort lower_host_function(const ir::Function& function, AllocaLowering alloca_lowering,
+                           llvm::Module& module, CpuKernels& kernels, Interface& interface) {
+  try {
+    return host::Lowering(function, alloca_lowering, module, kernels, interface).run();
+  } catch (const ir::SizeError& error) {
+    function.fail({}, error.what());
+  }
+}
+
+}  // namespace hostjit::jit

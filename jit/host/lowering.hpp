@@ -1,0 +1,17 @@
+// Lowers a function that has been through the pipeline to the LLVM IR of its host code.
+#pragma once
+
+#include "jit/code.hpp"
+#include "jit/cpu_kernels.hpp"
+#include "jit/session.hpp"
+
+namespace hostjit::jit {
+
+// A `runtime::Entry`. No symbol holds any of the user's text.
+inline constexpr const char* entry_symbol = "hostjit_entry";
+
+// Returns the effort that the code deserves.
+Effort lower_host_function(const ir::Function& function, AllocaLowering alloca_lowering,
+                           llvm::Module& module, CpuKernels& kernels, Interface& interface);
+
+}  // namespace hostjit::jit

@@ -1,0 +1,173 @@
+#include "jit/session.hpp"
+
+#include <llvm/Config/llvm-config.h>
+#include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
+#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/Support/SmallVectorMemoryBuffer.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include "hostjit/error.hpp"
+#include "jit/code.hpp"
+#include "runtime/abi.hpp"
+
+namespace hostjit::jit {
+namespace {
+
+namespace orc = llvm::orc;
+
+void check(llvm::Error error) {
+  if (error) {
+    throw Error("LLVM: " + llvm::toString(std::move(error)));
+  }
+}
+
+template <typename T>
+T check(llvm::Expected<T> expected) {
+  check(expected.takeError());
+  return std::forward<T>(*expected);
+}
+
+orc::JITTargetMachineBuilder host_target() {
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
+  orc::JITTargetMachineBuilder target = check(orc::JITTargetMachineBuilder::detectHost());
+  target.setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
+  return target;
+}
+
+struct Session {
+  Session() : target(host_target()) {
+    jit = check(orc::LLJITBuilder()
+                    .setJITTargetMachineBuilder(target)
+                    .setPlatformSetUp(orc::setUpInactivePlatform)
+                    .setSupportConcurrentCompilation(true)
+                    .create());
+    // A failure to link also comes back from the lookup that caused it.
+    jit->getExecutionSession().setErrorReporter(
+        [](llvm::Error error) { llvm::consumeError(std::move(error)); });
+    orc::SymbolMap symbols;
+    const auto define = [&](const char* name, auto* function) {
+      symbols[jit->mangleAndIntern(name)] = {
+          orc::ExecutorAddr::fromPtr(function),
+          llvm::JITSymbolFlags::Exported | llvm::JITSymbolFlags::Callable};
+    };
+    define("hostjit_parallel_for", runtime::hostjit_parallel_for);
+    define("hostjit_matmul_f32", runtime::hostjit_matmul_f32);
+    define("hostjit_matmul_f64", runtime::hostjit_matmul_f64);
+    define("hostjit_arena", runtime::hostjit_arena);
+    define("hostjit_alloc", runtime::hostjit_alloc);
+    define("hostjit_alloc_pooled", runtime::hostjit_alloc_pooled);
+    define("hostjit_retain", runtime::hostjit_retain);
+    define("hostjit_release", runtime::hostjit_release);
+    define("hostjit_view_strides", runtime::hostjit_view_strides);
+    orc::JITDylib& process = *jit->getProcessSymbolsJITDylib();
+    check(process.define(orc::absoluteSymbols(std::move(symbols))));
+    // The embedder may have loaded this library, and with it libm, out of the global scope.
+    process.addGenerator(check(orc::DynamicLibrarySearchGenerator::Load("libm.so.6", '\0')));
+  }
+
+  orc::JITTargetMachineBuilder target;
+  std::unique_ptr<orc::LLJIT> jit;
+  std::atomic<std::uint64_t> libraries = 0;
+  // ORC may run one thread's link on another, which must not outlast the library it links into.
+  std::mutex linking;
+  std::mutex lending;
+  std::array<std::vector<std::unique_ptr<llvm::TargetMachine>>, 2> idle_machines;  // by effort
+};
+
+// Never destroyed: executables may be, in any order, while the process exits.
+Session& session() {
+  static Session& instance = *new Session;
+  return instance;
+}
+
+llvm::SmallVector<char, 0> generate(llvm::TargetMachine& machine, llvm::Module& module,
+                                    llvm::CodeGenFileType type) {
+  llvm::SmallVector<char, 0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type)) {
+    throw Error("LLVM cannot generate code for this machine");
+  }
+  passes.run(module);
+  return bytes;
+}
+
+}  // namespace
+
+CodeGenerator::CodeGenerator(Effort effort) : effort_(effort) {
+  {
+    const std::scoped_lock lock(session().lending);
+    auto& idle = session().idle_machines[static_cast<std::size_t>(effort)];
+    if (!idle.empty()) {
+      machine_ = std::move(idle.back());
+      idle.pop_back();
+      return;
+    }
+  }
+  orc::JITTargetMachineBuilder target = session().target;
+  target.setCodeGenOptLevel(effort == Effort::quick ? llvm::CodeGenOptLevel::None
+                                                    : llvm::CodeGenOptLevel::Default);
+  machine_ = check(target.createTargetMachine());
+}
+
+CodeGenerator::~CodeGenerator() {
+  const std::scoped_lock lock(session().lending);
+  session().idle_machines[static_cast<std::size_t>(effort_)].push_back(std::move(machine_));
+}
+
+void CodeGenerator::prepare(llvm::Module& module) const {
+  module.setTargetTriple(machine_->getTargetTriple());
+  module.setDataLayout(machine_->createDataLayout());
+}
+
+std::unique_ptr<llvm::MemoryBuffer> CodeGenerator::object(llvm::Module& module) {
+  return std::make_unique<llvm::SmallVectorMemoryBuffer>(
+      generate(*machine_, module, llvm::CodeGenFileType::ObjectFile), module.getName(), false);
+}
+
+std::string CodeGenerator::assembly(llvm::Module& module) {
+  const llvm::SmallVector<char, 0> text =
+      generate(*machine_, module, llvm::CodeGenFileType::AssemblyFile);
+  return {text.begin(), text.end()};
+}
+
+LoadedObjects::LoadedObjects()
+    : library_(&check(session().jit->createJITDylib(std::to_string(session().libraries++)))) {}
+
+LoadedObjects::~LoadedObjects() {
+  const std::scoped_lock lock(session().linking);
+  orc::ExecutionSession& execution = session().jit->getExecutionSession();
+  llvm::consumeError(execution.removeJITDylib(*library_));
+  execution.getSymbolStringPool()->clearDeadEntries();
+}
+
+void LoadedObjects::add(std::unique_ptr<llvm::MemoryBuffer> object) {
+  check(session().jit->addObjectFile(*library_, std::move(object)));
+}
+
+void* LoadedObjects::address_of(const std::string& symbol) const {
+  const std::scoped_lock lock(session().linking);
+  return check(session().jit->lookup(*library_, symbol)).toPtr<void*>();
+}
+
+HostDescription describe_host() {
+  const llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  std::string present;
+  for (const char* name :
+       {"sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512vl", "neon", "sve"}) {
+    if (features.lookup(name)) {
+      present += (present.empty() ? "" : " ") + std::string(name);
+    }
+  }
+  return {LLVM_VERSION_STRING, llvm::sys::getHostCPUName().str(), present};
+}
+
+}  // namespace hostjit::jit

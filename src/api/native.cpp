@@ -1,0 +1,206 @@
+#include "api/native.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <stdexcept>
+
+#include "base/strides.hpp"
+#include "hostjit/error.hpp"
+#include "jit/code.hpp"
+#include "runtime/idle_workspaces.hpp"
+
+namespace hostjit {
+namespace {
+
+std::int64_t* write_words(const Datum& datum, std::int64_t* words) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) {
+    *words++ = std::bit_cast<std::int64_t>(tensor->data());
+    return std::ranges::copy(tensor->strides(), std::ranges::copy(tensor->shape(), words).out).out;
+  }
+  if (const auto* real = std::get_if<double>(&datum)) {
+    *words = std::bit_cast<std::int64_t>(*real);
+  } else {
+    *words = std::holds_alternative<bool>(datum) ? std::int64_t{std::get<bool>(datum)}
+                                                 : std::get<std::int64_t>(datum);
+  }
+  return words + 1;
+}
+
+Datum scalar_of(DType dtype, std::int64_t word) {
+  if (dtype == DType::f64) {
+    return std::bit_cast<double>(word);
+  }
+  return dtype == DType::boolean ? Datum(word != 0) : Datum(word);
+}
+
+Tensor moved(const Tensor& tensor, void* data, std::shared_ptr<void> owner) {
+  return {tensor.dtype(), data, tensor.shape(), tensor.strides(), std::move(owner)};
+}
+
+}  // namespace
+
+// One call. However it ends, what it holds is released and its statistics are filled in.
+class NativeFunction::Call {
+ public:
+  Call(const NativeFunction& function, Stats& stats)
+      : function_(function),
+        stats_(stats),
+        workspace_(runtime::take_workspace(function.options_.allocator)) {
+    const std::size_t frame_words = function.code_->interface().frame_words;
+    context_.frame =
+        workspace_->begin_call(frame_words + function.argument_words_ + function.result_words_,
+                               function.options_.memory_limit);
+    context_.weights = function.weights_.data();
+    context_.workspace = workspace_.get();
+    context_.threads = function.options_.threads;
+    argument_words_ = context_.frame + frame_words;
+  }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  ~Call() {
+    const runtime::Usage usage = workspace_->end_call();
+    stats_.allocations = usage.allocations;
+    stats_.peak_bytes = usage.peak_bytes + context_.stack_peak;
+    // A failed call leaves its buffers to `end_call`.
+    stats_.live_bytes = succeeded_ ? usage.leaked_bytes : 0;
+    runtime::keep_workspace(std::move(workspace_));
+  }
+
+  std::vector<Datum> run(std::span<const Datum> arguments) {
+    std::int64_t* result_words = argument_words_;
+    for (const Datum& argument : arguments) {
+      result_words = write_words(argument, result_words);
+    }
+    if (const std::int32_t status =
+            function_.code_->entry()(&context_, argument_words_, result_words)) {
+      fail(function_.code_->interface().failures[static_cast<std::size_t>(status - 1)]);
+    }
+    std::vector<Datum> results = read_results(result_words, arguments);
+    if (workspace_->released_twice()) {
+      throw std::logic_error("compiled code freed a buffer twice");
+    }
+    succeeded_ = true;
+    return results;
+  }
+
+ private:
+  [[noreturn]] void fail(const jit::Failure& failure) const {
+    std::string message =
+        fmt::format(fmt::runtime(failure.message), context_.details[0], context_.details[1]);
+    if (const auto needed = workspace_->refused_bytes()) {
+      message = fmt::format("the call needs at least {} bytes, but memory_limit is {}", *needed,
+                            function_.options_.memory_limit.value_or(0));
+    }
+    message = function_.source_->render(failure.location, message);
+    if (failure.kind == jit::Failure::Kind::arguments) {
+      throw ArgumentError(message);
+    }
+    throw RunError(message);
+  }
+
+  std::vector<Datum> read_results(const std::int64_t* words, std::span<const Datum> arguments) {
+    std::vector<Datum> results;
+    results.reserve(function_.result_types_.size());
+    std::vector<Tensor*> homeless;
+    for (const ResultType& type : function_.result_types_) {
+      if (!type.is_tensor) {
+        results.push_back(scalar_of(type.dtype, *words++));
+        continue;
+      }
+      auto* block = std::bit_cast<runtime::Block*>(words[0]);
+      auto& tensor = std::get<Tensor>(results.emplace_back(
+          std::in_place_type<Tensor>, type.dtype, std::bit_cast<void*>(words[1]),
+          std::span(words + 2, type.rank), std::span(words + 2 + type.rank, type.rank),
+          block != nullptr ? workspace_->hand_over(*block) : nullptr));
+      words += 2 + 2 * type.rank;
+      if (block == nullptr && !adopt_argument(tensor, arguments)) {
+        homeless.push_back(&tensor);
+      }
+    }
+    copy_out(std::move(homeless));
+    return results;
+  }
+
+  static bool adopt_argument(Tensor& result, std::span<const Datum> arguments) {
+    const ByteRange range = byte_range(result);
+    for (const Datum& argument : arguments) {
+      const auto* tensor = std::get_if<Tensor>(&argument);
+      const ByteRange outer = tensor != nullptr ? byte_range(*tensor) : ByteRange();
+      if (outer.overlaps(range) && outer.begin <= range.begin && range.end <= outer.end) {
+        result = moved(result, result.data(), tensor->owner());
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // These lie in the arena or in a constant, which the caller may not have. Those that overlap are
+  // copied together, and so still do.
+  void copy_out(std::vector<Tensor*> tensors) {
+    std::ranges::sort(tensors, {}, [](const Tensor* tensor) { return byte_range(*tensor).begin; });
+    for (auto first = tensors.begin(); first != tensors.end();) {
+      ByteRange range = byte_range(**first);
+      auto last = first + 1;
+      for (; last != tensors.end() && byte_range(**last).overlaps(range); ++last) {
+        range.end = std::max(range.end, byte_range(**last).end);
+      }
+      context_.details[0] = static_cast<std::int64_t>(range.end - range.begin);
+      runtime::Block* block = workspace_->allocate(context_.details[0], false);
+      if (block == nullptr) {
+        fail({jit::Failure::Kind::memory, {}, "out of memory: a result needs {0} bytes"});
+      }
+      if (range.end > range.begin) {
+        std::memcpy(block->data, std::bit_cast<const void*>(range.begin), range.end - range.begin);
+      }
+      for (; first != last; ++first) {
+        const std::uintptr_t offset =
+            range.end > range.begin ? std::bit_cast<std::uintptr_t>((*first)->data()) - range.begin
+                                    : 0;
+        **first = moved(**first, static_cast<std::byte*>(block->data) + offset,
+                        workspace_->hand_over(*block));
+      }
+    }
+  }
+
+  const NativeFunction& function_;
+  Stats& stats_;
+  std::unique_ptr<runtime::Workspace> workspace_;
+  runtime::Context context_;
+  std::int64_t* argument_words_;
+  bool succeeded_ = false;
+};
+
+NativeFunction::NativeFunction(const ir::Function& lowered, const Options& options)
+    : code_(std::make_unique<jit::Code>(lowered, options.alloca_lowering)),
+      options_(options),
+      source_(lowered.source()) {
+  for (const auto& weight : code_->interface().weights) {
+    weights_.push_back(weight->tensor.data());
+  }
+  for (const ir::Parameter& parameter : lowered.parameters()) {
+    argument_words_ += 1 + 2 * parameter.declared.shape.size();
+  }
+  for (const ir::Annotation& type : lowered.result_types()) {
+    result_types_.push_back({type.dtype, type.is_tensor, type.shape.size()});
+    result_words_ += 2 + 2 * type.shape.size();
+  }
+}
+
+NativeFunction::~NativeFunction() {
+  // The embedder's allocator should not stay in use for the sake of code that is gone.
+  if (options_.allocator != nullptr) {
+    runtime::release_workspaces(options_.allocator.get());
+  }
+}
+
+std::vector<Datum> NativeFunction::call(std::span<const Datum> arguments, Stats& stats) const {
+  return Call(*this, stats).run(arguments);
+}
+
+std::int64_t NativeFunction::kernel_count() const { return code_->interface().kernel_count; }
+
+}  // namespace hostjit

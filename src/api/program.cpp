@@ -1,0 +1,89 @@
+#include "hostjit/program.hpp"
+
+#include <algorithm>
+
+#include "api/program_access.hpp"
+#include "hostjit/error.hpp"
+#include "ir/rewriter.hpp"
+#include "text/parser.hpp"
+#include "text/printer.hpp"
+
+namespace hostjit {
+
+Program ProgramAccess::make(std::unique_ptr<ir::Function> body) {
+  Program program;
+  program.body_ = std::move(body);
+  return program;
+}
+
+const ir::Function& ProgramAccess::body(const Program& program) {
+  if (program.empty()) {
+    throw ProgramError("the program is empty");
+  }
+  return *program.body_;
+}
+
+std::string symbol_name(const ir::Function& function, ir::SymbolId symbol) {
+  return spell(function.symbol(symbol), [](const ir::Value& value) { return value.name; });
+}
+
+std::optional<std::int64_t> evaluate_by_name(const ir::Function& function, ir::Size size,
+                                             const std::map<std::string, std::int64_t>& values) {
+  const auto is_given = [&](ir::SymbolId id) { return values.contains(symbol_name(function, id)); };
+  if (!function.known_at_entry(size) || !std::ranges::all_of(size.symbols(), is_given)) {
+    return std::nullopt;
+  }
+  try {
+    return evaluate(size, [&](ir::SymbolId id) { return values.at(symbol_name(function, id)); });
+  } catch (const ir::SizeError& error) {
+    throw ArgumentError(
+        function.source()->render({}, function.to_string(size) + ": " + error.what()));
+  }
+}
+
+Program::Program() noexcept = default;
+
+Program::Program(const Program& other) : body_(other.empty() ? nullptr : ir::clone(*other.body_)) {}
+
+Program::Program(Program&& other) noexcept = default;
+
+Program& Program::operator=(const Program& other) { return *this = Program(other); }
+
+Program& Program::operator=(Program&& other) noexcept = default;
+
+Program::~Program() = default;
+
+std::vector<Parameter> Program::parameters() const {
+  const ir::Function& function = ProgramAccess::body(*this);
+  std::vector<Parameter> result;
+  for (const ir::Parameter& each : function.parameters()) {
+    result.push_back({each.value->name, function.to_string(each.declared), each.declared.dtype,
+                      each.declared.is_tensor, each.inout});
+  }
+  return result;
+}
+
+std::vector<std::optional<std::vector<std::int64_t>>> Program::parameter_shapes(
+    const std::map<std::string, std::int64_t>& sizes) const {
+  const ir::Function& function = ProgramAccess::body(*this);
+  std::vector<std::optional<std::vector<std::int64_t>>> shapes;
+  for (const ir::Parameter& parameter : function.parameters()) {
+    std::vector<std::int64_t> shape;
+    for (const ir::Size size : parameter.value->type.shape) {
+      if (const auto value = evaluate_by_name(function, size, sizes)) {
+        shape.push_back(*value);
+      }
+    }
+    shapes.push_back(shape.size() == parameter.declared.shape.size() ? std::optional(shape)
+                                                                     : std::nullopt);
+  }
+  return shapes;
+}
+
+std::string Program::text() const { return text::print(ProgramAccess::body(*this)); }
+
+Program parse(std::string_view text, const ParseOptions& options) {
+  return ProgramAccess::make(text::parse(text, options));
+}
+
+}  // namespace hostjit
