@@ -1,0 +1,111 @@
+#include "commands.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "arguments.hpp"
+#include "display.hpp"
+#include "elements.hpp"
+#include "files.hpp"
+#include "hostjit/inspect.hpp"
+#include "npy.hpp"
+#include "page.hpp"
+
+namespace hostjit::cli {
+namespace {
+
+void write_results(const std::filesystem::path& folder, const std::vector<Datum>& results) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) {
+    throw InputError(folder, "cannot make this folder: " + error.message());
+  }
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    write_npy(folder / fmt::format("{}.npy", index), as_tensor(results[index]));
+  }
+}
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+std::string optimised_text(const Program& program, const Request& request) {
+  std::vector passes = request.passes.value_or(pass_names());
+  std::erase_if(passes,
+                [&](const auto& pass) { return contains(request.options.skip_passes, pass); });
+  return run_passes(program, passes).text();
+}
+
+// Code needs the passes that are not optional, whatever `--passes` lists.
+std::string code_text(const Program& program, const Request& request) {
+  Options options = request.options;
+  for (const std::string& pass : optional_pass_names()) {
+    if (request.passes && !contains(*request.passes, pass)) {
+      options.skip_passes.push_back(pass);
+    }
+  }
+  return emit_code(program, request.emit == Emit::llvm ? CodeFormat::llvm : CodeFormat::assembly,
+                   options);
+}
+
+}  // namespace
+
+void run_command(const Request& request) {
+  const Program program = load(request.file, request.entry);
+  const Executable executable = compile(program, request.options);
+  const std::vector arguments = Arguments(program, request).complete();
+  const std::vector results = executable(arguments);
+  if (!request.output.empty()) {
+    write_results(request.output, results);
+  }
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    fmt::print("result {}: {}\n", index, datum_text(results[index]));
+  }
+  const std::vector parameters = program.parameters();
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    if (parameters[index].is_inout) {
+      fmt::print("inout %{}: {}\n", parameters[index].name, datum_text(arguments[index]));
+    }
+  }
+}
+
+void opt_command(const Request& request) {
+  const Program program = load(request.file, request.entry);
+  if (request.emit == Emit::ptx || request.options.device != "cpu") {
+    throw Error(fmt::format("cannot compile for {}: there is no CUDA back end in this build",
+                            request.arch));
+  }
+  const std::string text =
+      request.emit == Emit::ir ? optimised_text(program, request) : code_text(program, request);
+  if (request.output.empty()) {
+    fmt::print("{}", text);
+  } else {
+    write_file(request.output, {text});
+  }
+}
+
+void explain_command(const Request& request) {
+  const Program program = load(request.file, request.entry);
+  const Explanation explanation =
+      explain(program, Arguments(program, request).sizes(), request.options);
+  write_file(request.output,
+             {explanation_page(explanation, std::filesystem::path(request.file).filename())});
+  fmt::print("{}: {} steps, {} buffers, an arena of {} (lower bound {})\n", request.output,
+             explanation.steps.size(), explanation.buffers.size(),
+             bytes_text(explanation.arena_bytes), bytes_text(explanation.lower_bound_bytes));
+}
+
+void info_command(const Request& /*request*/) {
+  const auto rows = system_info();
+  std::size_t width = 0;
+  for (const auto& [label, text] : rows) {
+    width = std::max(width, label.size());
+  }
+  for (const auto& [label, text] : rows) {
+    fmt::print("{:{}}  {}\n", label, width, text);
+  }
+}
+
+}  // namespace hostjit::cli
