@@ -16,6 +16,8 @@ namespace hostjit {
 
 // The passes that `compile` runs, in order.
 HOSTJIT_API std::vector<std::string> pass_names();
+// Those that `Options::skip_passes` may name.
+HOSTJIT_API std::vector<std::string> optional_pass_names();
 
 // The program after these passes. Its ownership is verified first.
 HOSTJIT_API Program run_passes(const Program& program, std::span<const std::string> passes);

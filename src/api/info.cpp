@@ -10,6 +10,8 @@ namespace hostjit {
 
 std::vector<std::string> pass_names() { return passes::pipeline(); }
 
+std::vector<std::string> optional_pass_names() { return passes::optimisations(); }
+
 Program run_passes(const Program& program, std::span<const std::string> passes) {
   return ProgramAccess::make(passes::run(ProgramAccess::body(program), passes));
 }

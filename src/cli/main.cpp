@@ -51,8 +51,7 @@ bool is_numbered(const std::string& text, const std::string& prefix, const char*
          text.find_first_not_of("0123456789", prefix.size()) >= end;
 }
 
-Words pass_list(const std::string& option, const Words& lists) {
-  const Words known = pass_names();
+Words pass_list(const std::string& option, const Words& lists, const Words& known) {
   Words passes;
   for (const std::string& list : lists) {
     std::istringstream names(lower_case(list));
@@ -62,7 +61,7 @@ Words pass_list(const std::string& option, const Words& lists) {
         passes.push_back(name);
       } else if (name != "none") {
         throw CLI::ValidationError(
-            option, "no pass is named '" + name + "': choose " + joined(known, ", "));
+            option, "expected any of " + joined(known, ", ") + ", but got '" + name + "'");
       }
     }
   }
@@ -116,9 +115,9 @@ class Command {
                     "Refuse a call whose temporaries and results need more, such as 64MiB")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
         ->type_name("BYTES");
-    add_list("--skip-passes", "A,B", "Optimising passes to leave out",
+    add_list("--skip-passes", "A,B", "Leave out any of " + joined(optional_pass_names(), ", "),
              [&options](const Words& lists) {
-               options.skip_passes = pass_list("--skip-passes", lists);
+               options.skip_passes = pass_list("--skip-passes", lists, optional_pass_names());
              });
     return *this;
   }
@@ -148,7 +147,9 @@ class Command {
   Command& with_passes_and_format() {
     Request& request = request_;
     add_list("--passes", "A,B", "Or none (default: " + joined(pass_names(), ",") + ")",
-             [&request](const Words& lists) { request.passes = pass_list("--passes", lists); });
+             [&request](const Words& lists) {
+               request.passes = pass_list("--passes", lists, pass_names());
+             });
     add_choice("--emit", request.emit, {"ir", "llvm", "asm", "ptx"}, "What to print");
     add("--arch", "sm_NN", "The GPU that PTX is for", [&request](const std::string& text) {
       request.arch = lower_case(text);

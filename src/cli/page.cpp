@@ -200,8 +200,8 @@ class Page {
 
   void add_rectangle(const Buffer& buffer) {
     add(R"(<a href="#buffer{0}" style="left:{1:.4f}%;width:{2:.4f}%;bottom:{3:.4f}%;)"
-        R"(height:{4:.4f}%;--hue:{5}" title="{6}: {7})"
-        "\n{8} at offset {9}\n{10}\nline {11}\"><span>{6}</span><span>{8}</span></a>",
+        R"(height:{4:.4f}%;--hue:{5}" title="%{6}: {7})"
+        "\n{8} at offset {9}\n{10}\nline {11}\"><span>%{6}</span><span>{8}</span></a>",
         &buffer - plan_.buffers.data(), across(buffer.first_step),
         across(buffer.end_step - buffer.first_step), up(buffer.offset), up(buffer.bytes),
         hue(buffer.first_step), escaped(buffer.name), escaped(buffer.type), size_text(buffer),
@@ -257,7 +257,7 @@ class Page {
     open_table(title, buffers.size(), /*unfolded=*/false,
                {"Name", "Type", "Size", "Place", "Held during", "Line"});
     for (const Buffer* buffer : buffers) {
-      add(R"(<tr id="buffer{}"><td><code>{}</code></td><td><code>{}</code></td>)"
+      add(R"(<tr id="buffer{}"><td><code>%{}</code></td><td><code>{}</code></td>)"
           "<td>{}</td><td>{}{}</td><td>{}</td><td>{}</td></tr>",
           buffer - plan_.buffers.data(), escaped(buffer->name), escaped(buffer->type),
           size_text(*buffer), place_names[static_cast<std::size_t>(buffer->place)],

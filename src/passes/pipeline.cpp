@@ -75,6 +75,16 @@ std::vector<std::string> pipeline(std::span<const std::string> skipped) {
   return names;
 }
 
+std::vector<std::string> optimisations() {
+  std::vector<std::string> names;
+  for (const Pass& pass : passes) {
+    if (pass.optional && std::ranges::find(names, pass.name) == names.end()) {
+      names.emplace_back(pass.name);
+    }
+  }
+  return names;
+}
+
 FunctionPtr run(const ir::Function& function, std::span<const std::string> names,
                 const Observer& observe) {
   // First, before a pass can erase the user's fault.

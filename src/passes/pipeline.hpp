@@ -18,6 +18,9 @@ using Observer = std::function<void(std::string_view pass, const ir::Function& f
 // "assume-dense-arguments" gives the code for arguments of any strides.
 std::vector<std::string> pipeline(std::span<const std::string> skipped = {});
 
+// The passes that can be skipped, each once.
+std::vector<std::string> optimisations();
+
 // Verifies the ownership of `function` as written, then runs the named passes.
 FunctionPtr run(const ir::Function& function, std::span<const std::string> names,
                 const Observer& observe = {});

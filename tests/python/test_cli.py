@@ -308,6 +308,7 @@ def test_errors_have_their_place(hostjit, engine):
         "run p.hir --memory-limit -1",
         "run p.hir --memory-limit 3furlongs",
         "opt p.hir --passes fuse,polish",
+        "opt p.hir --skip-passes insert-allocs",
         "opt p.hir --arch 90",
         "bench p.hir --calls 0",
         "bench p.hir --seconds nan",
