@@ -120,8 +120,8 @@ class Math {
 
   Value* gelu(Value* x) {
     if (is_double()) {
-      Value* scaled = multiply(x, real(std::numbers::sqrt2 / 2));
-      return multiply(multiply(x, real(0.5)), add(erf(scaled), real(1)));
+      Value* scaled = multiply(x, real(-std::numbers::sqrt2 / 2));
+      return multiply(multiply(x, real(0.5)), call_library(builder_, "erfc", scaled));
     }
     // The normal distribution's tail is 2^logarithm. At the limit the power's bits are zero.
     Value* size = at_most(absolute(x), 13);
