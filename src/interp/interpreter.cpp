@@ -101,7 +101,8 @@ class Machine final : public Surroundings {
   void open_arena() {
     std::int64_t bytes = 0;
     for (const ir::Operation& operation : function_.operations()) {
-      if (!is_planned(operation)) {
+      // The other sizes of an empty buffer need not be known at entry.
+      if (!is_planned(operation) || operation.made_type().bytes() == 0) {
         continue;
       }
       try {

@@ -162,6 +162,11 @@ TEST_CASE("results in the arena are copied out, and still alias") {
   CHECK(done.stats.peak_bytes == 4 * 64);
 }
 
+TEST_CASE("an empty buffer in the arena may have a size that only the run knows") {
+  const std::string body = "%m = rem(%n, 4)\n%t = alloc(offset=0) : f32[%m, 0]\nreturn %m";
+  CHECK(run_body(body, 7, {.follow_plan = true}).integer() == 3);
+}
+
 TEST_CASE("following a wrong plan gives a wrong result") {
   const auto doubled = [](const std::string& place) {
     return run_body(
