@@ -44,6 +44,23 @@ T number_in(const std::string& option, const std::string& text, T least) {
   return value;
 }
 
+std::int64_t bytes_in(const std::string& option, const std::string& text) {
+  const std::map<std::string, std::int64_t> units{
+      {"", 1},          {"b", 1},         {"kb", 1'000},   {"mb", 1'000'000}, {"gb", 1'000'000'000},
+      {"kib", 1 << 10}, {"mib", 1 << 20}, {"gib", 1 << 30}};
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const auto unit = units.find(lower_case(text.substr(digits)));
+  std::int64_t bytes = 0;
+  if (unit == units.end() ||
+      __builtin_mul_overflow(number_in<std::int64_t>(option, text.substr(0, digits), 0),
+                             unit->second, &bytes)) {
+    throw CLI::ValidationError(
+        option,
+        "expected a whole number of bytes, KiB, MiB, GiB, kB, MB or GB, but got '" + text + "'");
+  }
+  return bytes;
+}
+
 // Whether `text` is `prefix` and a number, with any of `suffixes` after that.
 bool is_numbered(const std::string& text, const std::string& prefix, const char* suffixes = "") {
   const std::size_t end = text.find_last_not_of(suffixes) + 1;
@@ -110,11 +127,10 @@ class Command {
     add_choice("--alloca", options.alloca_lowering, {"auto", "hoist", "stacksave"},
                "How an alloca of static size gets its stack");
     add_number("--threads", options.threads, 0, "The most threads (default: OpenMP's number)");
-    command_
-        .add_option("--memory-limit", options.memory_limit,
-                    "Refuse a call whose temporaries and results need more, such as 64MiB")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-        ->type_name("BYTES");
+    add("--memory-limit", "BYTES", "Refuse a call that needs more, such as 64MiB",
+        [&options](const std::string& text) {
+          options.memory_limit = bytes_in("--memory-limit", text);
+        });
     add_list("--skip-passes", "A,B", "Leave out any of " + joined(optional_pass_names(), ", "),
              [&options](const Words& lists) {
                options.skip_passes = pass_list("--skip-passes", lists, optional_pass_names());

@@ -32,6 +32,13 @@ func @power(%x: f32[B, 8], %w: f32[8, 8], %n: i64) -> (f32[B, 8], f32[B], i64) {
   return %y, %s, %n
 }
 """
+GATE = """
+func @gate(%x: f32[N]) -> (f32[N]) {
+  %s = sigmoid(%x)
+  %y = mul(%x, %s)
+  return %y
+}
+"""
 
 
 def identity(**types):
@@ -306,6 +313,7 @@ def test_errors_have_their_place(hostjit, engine):
         "run p.hir --engine steam",
         "run p.hir --device cuda:",
         "run p.hir --memory-limit -1",
+        "run p.hir --memory-limit 99999999999GiB",
         "run p.hir --memory-limit 3furlongs",
         "opt p.hir --passes fuse,polish",
         "opt p.hir --skip-passes insert-allocs",
@@ -320,9 +328,9 @@ def test_bad_usage_has_status_2(hostjit, line):
 
 
 def test_opt(hostjit):
-    assert "fused" in hostjit.on(POWER, "opt")
-    assert "fused" not in hostjit.on(POWER, "opt", "--skip-passes", "fuse")
-    freed = hostjit.on(POWER, "opt", "--passes", "Insert-Allocs, insert-deallocs")
+    assert "fused" in hostjit.on(GATE, "opt")
+    assert "fused" not in hostjit.on(GATE, "opt", "--skip-passes", "fuse")
+    freed = hostjit.on(GATE, "opt", "--passes", "Insert-Allocs, insert-deallocs")
     assert "dealloc(" in freed
     assert "fused" not in freed
     assert hostjit.on(freed, "opt", "--passes", "none") == freed
@@ -335,8 +343,9 @@ def test_opt_emits_code_with_the_options_given(hostjit):
     emit = ["opt", CASES / "alloca_static.hir", "--emit", "llvm"]
     assert "llvm.stacksave" in hostjit(*emit, "--alloca", "stacksave")
     assert "llvm.stacksave" not in hostjit(*emit, "--alloca", "hoist")
-    assert "hostjit_arena" in hostjit.on(POWER, "opt", "--emit", "llvm")
-    assert "hostjit_arena" not in hostjit.on(POWER, "opt", "--emit", "llvm", "--passes", "fuse")
+    for passes, kernels in [("fuse", 1), ("none", 2)]:
+        code = hostjit.on(GATE, "opt", "--emit", "llvm", "--passes", passes)
+        assert len(re.findall(r"^define .*@kernel", code, re.MULTILINE)) == kernels
 
 
 def test_bench(hostjit):
