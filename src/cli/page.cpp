@@ -218,7 +218,9 @@ class Page {
           hue(number), escaped(step.name), operations_text(step));
     }
     add(R"(</div><div class="times">)");
-    for (std::int64_t tick = 0; tick < duration_; tick += time_between_ticks(duration_)) {
+    // Where every step would have a tick, each has room to show its own number.
+    const std::int64_t spacing = time_between_ticks(duration_);
+    for (std::int64_t tick = 0; spacing > 1 && tick < duration_; tick += spacing) {
       add(R"(<span style="left:{:.4f}%">{}</span>)", across(tick), tick);
     }
     add("</div>");

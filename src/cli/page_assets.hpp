@@ -58,6 +58,7 @@ figure { margin: 0; padding: 4px 16px 8px 6px; display: grid;
 @container (width < 28px) { .steps a span { display: none; } }
 .nested { border-bottom: 3px solid var(--ink); }
 .times { height: 20px; }
+.times:not(:has(span)) { height: 6px; }
 figcaption { grid-column: 2; display: flex; gap: 20px; justify-content: space-between;
   color: var(--faint); font-size: 12px; }
 #pointed { white-space: nowrap; overflow: hidden; text-overflow: ellipsis; }
