@@ -27,6 +27,7 @@ struct Interface {
   std::vector<std::shared_ptr<const ir::Weight>> weights;  // in the order of the context's table
   std::vector<Failure> failures;
   std::size_t frame_words = 0;
+  std::int64_t hoisted_bytes = 0;  // of allocas, which every call has on its stack
   std::int64_t kernel_count = 0;
   // By the ids of operations: the kernel that runs each, if one does.
   std::vector<std::string> kernel_names;

@@ -52,6 +52,7 @@ class Lowering {
       write_results();
     });
     builder().CreateRet(builder().getInt32(0));
+    interface_.hoisted_bytes = stack_.hoisted_bytes();
     if (scalar_loops_ == 0 && !stack_.needs_shared_slots()) {
       return Effort::quick;
     }

@@ -53,7 +53,7 @@ void Stack::scope(const ir::Block& block, const std::function<void()>& body) {
       saved_stack = saved_stack != nullptr ? saved_stack : builder.CreateStackSave();
     }
   }
-  llvm::Value* outer_bytes = used_bytes();
+  llvm::Value* outer_bytes = saved_stack != nullptr ? used_bytes() : nullptr;
 
   body();
 
@@ -66,8 +66,8 @@ void Stack::scope(const ir::Block& block, const std::function<void()>& body) {
   }
   if (saved_stack != nullptr) {
     builder.CreateStackRestore(saved_stack);
+    set_used_bytes(outer_bytes);
   }
-  set_used_bytes(outer_bytes, false);
   live_slots_ = outer_slots;
 }
 
@@ -75,12 +75,12 @@ Stack::Storage Stack::plan(const ir::Value& buffer) {
   llvm::IRBuilder<>& builder = emitter_.builder();
   const std::optional<std::int64_t> bytes = buffer.type.bytes().constant();
   if (bytes && *bytes <= hoisting_budget && lowering_ != AllocaLowering::stacksave) {
-    const std::int64_t taken = std::max(*bytes, alloca_alignment);
+    const std::int64_t taken = std::max<std::int64_t>(*bytes, 1);
     slots_.resize(std::max(slots_.size(), live_slots_ + 1));
     const std::int64_t growth = std::max<std::int64_t>(taken - slots_[live_slots_], 0);
-    if (std::reduce(slots_.begin(), slots_.end()) + growth <= hoisting_budget) {
+    if (hoisted_bytes() + growth <= hoisting_budget) {
       slots_[live_slots_++] += growth;
-      hoisted_bytes_ += taken;
+      unshared_bytes_ += taken;
       llvm::AllocaInst* slot = emitter_.entry_alloca(builder.getInt8Ty(), taken);
       slot->setAlignment(llvm::Align(taken >= runtime::buffer_alignment ? runtime::buffer_alignment
                                                                         : alloca_alignment));
@@ -90,8 +90,10 @@ Stack::Storage Stack::plan(const ir::Value& buffer) {
   return {.heap_block = emitter_.entry_alloca(builder.getPtrTy())};
 }
 
+std::int64_t Stack::hoisted_bytes() const { return std::reduce(slots_.begin(), slots_.end()); }
+
 bool Stack::needs_shared_slots() const {
-  return hoisted_bytes_ - std::reduce(slots_.begin(), slots_.end()) >= negligible_bytes;
+  return unshared_bytes_ - hoisted_bytes() >= negligible_bytes;
 }
 
 void Stack::allocate(const ir::Operation& operation) {
@@ -100,8 +102,6 @@ void Stack::allocate(const ir::Operation& operation) {
   llvm::Value* data = storage.hoisted;
   if (data != nullptr) {
     builder.CreateLifetimeStart(data);
-    set_used_bytes(builder.CreateAdd(used_bytes(), emitter_.size(operation.result()->type.bytes())),
-                   true);
   } else {
     data = dynamic(operation, storage.heap_block);
   }
@@ -122,7 +122,11 @@ llvm::Value* Stack::dynamic(const ir::Operation& operation, llvm::Value* heap_bl
   builder.SetInsertPoint(on_stack);
   llvm::AllocaInst* stack_data = builder.CreateAlloca(builder.getInt8Ty(), bytes);
   stack_data->setAlignment(llvm::Align(alloca_alignment));
-  set_used_bytes(builder.CreateAdd(used, bytes), true);
+  llvm::Value* now_used = builder.CreateAdd(used, bytes);
+  set_used_bytes(now_used);
+  llvm::Value* peak = emitter_.context_field(offsetof(runtime::Context, stack_peak));
+  builder.CreateStore(
+      emitter_.extreme(true, builder.CreateLoad(builder.getInt64Ty(), peak), now_used), peak);
   builder.CreateBr(made);
 
   builder.SetInsertPoint(on_heap);
@@ -145,14 +149,9 @@ llvm::Value* Stack::used_bytes() {
       emitter_.context_field(offsetof(runtime::Context, stack_bytes)));
 }
 
-void Stack::set_used_bytes(llvm::Value* bytes, bool may_be_peak) {
-  llvm::IRBuilder<>& builder = emitter_.builder();
-  builder.CreateStore(bytes, emitter_.context_field(offsetof(runtime::Context, stack_bytes)));
-  if (may_be_peak) {
-    llvm::Value* peak = emitter_.context_field(offsetof(runtime::Context, stack_peak));
-    builder.CreateStore(
-        emitter_.extreme(true, builder.CreateLoad(builder.getInt64Ty(), peak), bytes), peak);
-  }
+void Stack::set_used_bytes(llvm::Value* bytes) {
+  emitter_.builder().CreateStore(bytes,
+                                 emitter_.context_field(offsetof(runtime::Context, stack_bytes)));
 }
 
 }  // namespace hostjit::jit::host

@@ -22,6 +22,8 @@ class Stack {
   void scope(const ir::Block& block, const std::function<void()>& body);
   void allocate(const ir::Operation& operation);
 
+  // The stack that the hoisted allocas take, when they share slots.
+  std::int64_t hoisted_bytes() const;
   // Whether hoisted allocas count on sharing slots, which LLVM does only at full effort.
   bool needs_shared_slots() const;
 
@@ -35,7 +37,7 @@ class Stack {
 
   Storage plan(const ir::Value& buffer);
   llvm::Value* used_bytes();
-  void set_used_bytes(llvm::Value* bytes, bool may_be_peak);
+  void set_used_bytes(llvm::Value* bytes);
   llvm::Value* dynamic(const ir::Operation& operation, llvm::Value* heap_block);
 
   Emitter& emitter_;
@@ -45,7 +47,7 @@ class Stack {
   // The frame, if the n-th of the hoisted allocas that are live together takes slot n.
   std::vector<std::int64_t> slots_;
   std::size_t live_slots_ = 0;
-  std::int64_t hoisted_bytes_ = 0;
+  std::int64_t unshared_bytes_ = 0;
 };
 
 }  // namespace hostjit::jit::host

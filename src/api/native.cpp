@@ -56,6 +56,7 @@ class NativeFunction::Call {
     context_.weights = function.weights_.data();
     context_.workspace = workspace_.get();
     context_.threads = function.options_.threads;
+    context_.stack_bytes = context_.stack_peak = function.code_->interface().hoisted_bytes;
     argument_words_ = context_.frame + frame_words;
   }
   Call(const Call&) = delete;
