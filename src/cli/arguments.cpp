@@ -110,6 +110,7 @@ Arguments::Arguments(const Program& program, const Request& request)
       learn_sizes(parameter, tensor);
     }
   } while (sizes_.size() != known);
+  check_no_size_is_negative();
 }
 
 void Arguments::check_names() const {
@@ -183,6 +184,18 @@ void Arguments::learn_sizes(const Parameter& parameter, const Tensor& tensor) {
         if (request_.dims.contains(symbol)) {
           refuse_shape(fmt::format("--dim {}={} disagrees", symbol, request_.dims.at(symbol)));
         }
+      }
+    }
+  }
+}
+
+void Arguments::check_no_size_is_negative() const {
+  for (const Parameter& parameter : parameters_) {
+    for (const std::string& size : size_texts(parameter.type)) {
+      const std::optional linear = linear_size(size, sizes_);
+      if (linear && linear->slope == 0 && linear->constant < 0) {
+        refuse(fmt::format("%{} is {}, but {} would be {}", parameter.name, parameter.type, size,
+                           linear->constant));
       }
     }
   }

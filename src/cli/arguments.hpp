@@ -25,6 +25,7 @@ class Arguments {
   void check_names() const;
   Datum read(const Parameter& parameter, const std::string& text) const;
   void learn_sizes(const Parameter& parameter, const Tensor& tensor);
+  void check_no_size_is_negative() const;
   void check_nothing_is_missing() const;
   [[noreturn]] void refuse(const std::string& message) const;
 

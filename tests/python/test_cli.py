@@ -243,6 +243,12 @@ def test_sizes_come_from_dims_scalars_and_given_shapes(hostjit):
     assert "--dim B=4 disagrees" in hostjit.refusal(text, "--dim", "B=4", a=np.zeros((7, 1)))
 
 
+def test_a_negative_size_is_refused_by_name(hostjit):
+    for subcommand in ["run", "explain"]:
+        message = hostjit.on(identity(n="i64", x="f32[B, %n]"), subcommand, "-oo", status=1, n=-2)
+        assert message == "p.hir: error: %x is f32[B, %n], but %n would be -2\n"
+
+
 def test_random_tensors_are_seeded_and_usable(hostjit):
     text = identity(x="f16[1000]", y="f16[1000]", ids="i64[50, 2]", mask="bool[50, 2]")
     x, y, ids, mask = hostjit.results(text)
