@@ -55,14 +55,14 @@ bool is_addressed(const ir::Operation& operation, std::size_t operand) {
 
 }  // namespace
 
-bool is_packed_product(const ir::Operation& operation) {
-  if (operation.category() != Category::matrix) {
-    return false;
-  }
-  const ir::Value& weight = *operation.operands[1];
+bool can_be_packed(const ir::Value& weight) {
   return weight.is(Opcode::constant) && weight.type.rank() == 2 &&
          weight.type.element_count() != 0 &&
          (weight.type.dtype == DType::f32 || weight.type.dtype == DType::f64);
+}
+
+bool is_packed_product(const ir::Operation& operation) {
+  return operation.category() == Category::matrix && can_be_packed(*operation.operands[1]);
 }
 
 bool is_kernel_operation(const ir::Operation& operation) {

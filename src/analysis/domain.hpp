@@ -14,8 +14,11 @@ using AxisMap = std::vector<int>;
 // A dimension of constant size 1, or one that an index operand or a product's inner loop addresses.
 inline constexpr int no_axis = -1;
 
-// Whether this is a `matmul` or `linear` by a constant f32 or f64 matrix, which kernels compute
-// from a packed copy. Other products go to BLAS.
+// Whether it is a constant f32 or f64 matrix that has elements.
+bool can_be_packed(const ir::Value& weight);
+
+// Whether this is a `matmul` or `linear` by such a weight, which kernels compute from a packed
+// copy. Other products go to BLAS.
 bool is_packed_product(const ir::Operation& operation);
 
 // Whether a kernel can compute it: a packed product, or any other operation that computes a tensor

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "analysis/aliases.hpp"
+#include "analysis/domain.hpp"
 #include "hostjit/error.hpp"
 #include "interp/interpreter.hpp"
 #include "ir/rewriter.hpp"
@@ -171,14 +172,15 @@ class Simplifier : public Rewriter {
            !(result.is_tensor() && aliases_.has_identity(result));
   }
 
-  // A product with a transposed constant can use the constant as it is.
+  // A product with a transposed constant can use the constant as it is. Only a packed product
+  // may become a `linear`, as this also runs after `decompose`.
   static void use_constant_weight(OperationSpec& spec) {
     if (spec.category() != Category::matrix || spec.operands.size() != 2 ||
         !spec.operands[1]->is(Opcode::permute)) {
       return;
     }
     const Operation& permute = *spec.operands[1]->producer;
-    if (permute.operands[0]->is(Opcode::constant) &&
+    if (analysis::can_be_packed(*permute.operands[0]) &&
         permute.get<std::vector<Size>>("dims") == std::vector<Size>{1, 0} &&
         permute.requirements.empty()) {
       spec.opcode = spec.opcode == Opcode::matmul ? Opcode::linear : Opcode::matmul;
