@@ -18,6 +18,5 @@ add_executable(test_random ${tests})
 target_link_libraries(test_random PRIVATE doctest_main random_checks)
 add_test(NAME random COMMAND test_random WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
-foreach(target random_checks random_programs test_random)
-  target_compile_options(${target} PRIVATE -O0)
-endforeach()
+target_compile_options(random_programs PRIVATE -O0)
+target_compile_options(test_random PRIVATE -O0)

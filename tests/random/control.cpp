@@ -48,7 +48,7 @@ void write_scalar(Draft& draft) { draft.add_scalar(DType::i64, small_integer(dra
 // What a block may yield for `contract`: often something new, else anything old that suits.
 Item yielded(Draft& draft, const Item& contract) {
   Item item = keeping(draft, contract);
-  if (draft.palette.computations > -3 && draft.dice.percent(45)) {
+  if (draft.palette.computations > -1 && draft.dice.percent(45)) {
     --draft.palette.computations;
     item = tamed(draft, derived(draft, item), contract.bound);
   }
@@ -306,15 +306,15 @@ constexpr std::array statements{
     Statement{write_view, 14, Needs::nothing},       Statement{write_store, 6, Needs::nothing},
     Statement{write_free, 4, Needs::nothing},        Statement{write_scalar, 3, Needs::nothing},
     Statement{write_loop, 14, Needs::block},         Statement{write_branch, 10, Needs::block},
-    Statement{write_scope, 2, Needs::block},         Statement{write_fault, 8, Needs::fault}};
+    Statement{write_scope, 2, Needs::block},         Statement{write_retain, 1, Needs::nothing},
+    Statement{write_fault, 8, Needs::fault}};
 
 bool is_possible(const Draft& draft, Needs needs) {
   switch (needs) {
     case Needs::kernel:
       return draft.palette.computations > 0;
     case Needs::block:
-      return draft.depth() < max_depth && draft.palette.computations > -3 &&
-             draft.text().size() < 3000;
+      return draft.depth() < max_depth && draft.text().size() < draft.palette.length;
     case Needs::fault:
       return draft.palette.has_faults;
     default:
@@ -334,7 +334,7 @@ std::string condition(Draft& draft) {
 }
 
 void write_statements(Draft& draft, int count) {
-  for (; count > 0; --count) {
+  for (; count > 0 && draft.text().size() < 2 * draft.palette.length; --count) {
     std::vector<const Statement*> lots;
     for (const Statement& statement : statements) {
       if (is_possible(draft, statement.needs)) {

@@ -64,7 +64,8 @@ struct Palette {
   std::vector<Extent> extents;  // `%ids` holds indices into the first
   std::vector<std::string_view> unary;
   std::vector<std::string_view> binary;
-  int computations;  // how many more statements may need a kernel
+  int computations;    // how many more statements may need a kernel
+  std::size_t length;  // of the text, past which no block starts; at twice that, it ends
   bool has_faults;
 };
 

@@ -39,7 +39,10 @@ Palette choose_palette(Dice& dice) {
   for (int count = dice.between(1, 2); count > 0; --count) {
     palette.binary.emplace_back(dice.one_of({"add", "add", "sub", "mul", "maximum", "minimum"}));
   }
-  palette.computations = dice.one_of({1, 2, 2, 3, 3, 4, 5, 9});
+  // Most programs are small: they compile several times faster, and are easier to read when wrong.
+  const bool is_large = dice.percent(8);
+  palette.computations = is_large ? dice.between(4, 12) : dice.one_of({1, 1, 2});
+  palette.length = is_large ? 3000 : 330;
   palette.has_faults = dice.percent(10);
   return palette;
 }
@@ -171,7 +174,7 @@ Sample generate(std::uint64_t seed) {
   draft.open_block(
       fmt::format("func @main({}%n: i64, %k: i64, %s: f64, %c: bool, %fault: i64)", signature),
       true);
-  write_statements(draft, dice.between(3, 8));
+  write_statements(draft, draft.palette.computations + dice.between(2, 3));
 
   Sample sample;
   std::vector<std::string> names;
@@ -183,6 +186,11 @@ Sample generate(std::uint64_t seed) {
     names.push_back(result.name);
     types.push_back(result.type());
     sample.may_be_constant.push_back(result.may_be_constant);
+  }
+  if (dice.percent(10)) {
+    names.push_back(draft.scalar(DType::i64));
+    types.emplace_back("i64");
+    sample.may_be_constant.push_back(false);
   }
   observe_unused(draft);
   draft.close_block(fmt::format("return {}", fmt::join(names, ", ")));

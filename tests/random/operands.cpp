@@ -70,15 +70,36 @@ std::string fold_elements(Draft& draft, const Item& item, int dim, const std::st
   return result;
 }
 
-std::string summary(Draft& draft, const Item& item) {
-  if (!item.is_filled() || draft.dice.percent(10)) {
-    return fold_elements(draft, item, 0, "", "0.0");
-  }
+std::string load_corner(Draft& draft, const Item& item, const std::string& first) {
   std::string indices;
   for (int dim = 0; dim < item.rank(); ++dim) {
-    indices += draft.dice.one_of({", 0", ", -1"});
+    indices += fmt::format(", {}{}", first, draft.dice.one_of({"", " - 1"}));
   }
   return draft.temporary(fmt::format("load({}{})", item.name, indices));
+}
+
+std::string summary(Draft& draft, const Item& item) {
+  // Loops of scalar work are slow to compile.
+  if (draft.dice.percent(3) ||
+      std::ranges::any_of(item.shape, [](const Extent& extent) { return extent.most == 0; })) {
+    return fold_elements(draft, item, 0, "", "0.0");
+  }
+  if (item.is_filled()) {
+    return load_corner(draft, item, "0");
+  }
+  std::string count = "1";
+  for (const Extent& extent : item.shape) {
+    count += fmt::format("*({})", extent.text);
+  }
+  const std::string result = draft.new_name();
+  const std::string has_elements = draft.temporary(fmt::format("gt({}, 0)", count));
+  draft.open_block(fmt::format("{} = if {}", result, has_elements), false);
+  // A literal index would be refused if the tensor is provably empty.
+  const std::string element = load_corner(draft, item, draft.temporary("mul(%n, 0)"));
+  draft.close_block("yield " + draft.temporary(fmt::format("cast({}, dtype=f64)", element)));
+  draft.open_block(" else", false);
+  draft.close_block("yield 0.0");
+  return result;
 }
 
 }  // namespace

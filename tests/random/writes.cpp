@@ -123,6 +123,14 @@ void write_tiles(Draft& draft) {
   draft.add(whole);
 }
 
+void write_retain(Draft& draft) {
+  if (std::optional<Item> item = draft.pick([](const Item&) { return true; })) {
+    item->name = draft.temporary(fmt::format("retain({})", item->name));
+    item->freed_as = draft.promise_to_free(item->name);
+    draft.add(*item);
+  }
+}
+
 void write_free(Draft& draft) {
   for (const Item& item : draft.unused()) {
     if (item.freed_as != 0) {
