@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+import arena
 import hostjit
 import workloads
 
@@ -76,7 +77,7 @@ def time_the_compiler() -> None:
 
 @torch.no_grad()
 def main() -> None:
-    known = [*workloads.WORKLOADS, "compiler"]
+    known = [*workloads.WORKLOADS, "compiler", "arena"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(known)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
@@ -92,10 +93,12 @@ def main() -> None:
     print("| workload | threads | eager µs | hostjit µs | speed-up | compile s | allocations | |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
     for name in options.names or known:
-        if name != "compiler":
+        if name in workloads.WORKLOADS:
             compare(name, options.threads)
     if "compiler" in (options.names or known):
         time_the_compiler()
+    if "arena" in (options.names or known):
+        arena.report()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch.export import Dim
 
+import arena
 import hostjit
 import workloads
 
@@ -103,3 +104,9 @@ def test_workloads_agree_and_a_warm_call_allocates_nothing(name):
         assert_agree(compiled(*workload.args), workload.module(*workload.args))
     assert compiled.stats()["allocations"] == 0
     assert compiled.stats()["live_bytes"] == 0
+
+
+def test_one_plan_of_minilm_is_near_the_lower_bound_at_every_size():
+    for _, _, stats, bound in arena.measure():
+        assert bound <= stats["peak_bytes"] <= 1.05 * bound
+        assert stats["allocations"] == stats["live_bytes"] == 0
