@@ -27,6 +27,16 @@ std::string literal(std::string_view text) {
   return format;
 }
 
+// Whether the text bounds the loop to so few trips that its speed cannot matter.
+bool is_short(const ir::Operation& loop) {
+  constexpr std::int64_t few = 64;
+  const auto is_small = [](const ir::Value* bound) {
+    const auto* size = bound->immediate ? std::get_if<ir::Size>(&*bound->immediate) : nullptr;
+    return size != nullptr && provably_at_most(-few, *size) && provably_at_most(*size, few);
+  };
+  return loop.opcode == Opcode::for_ && is_small(loop.operands[0]) && is_small(loop.operands[1]);
+}
+
 class Lowering {
  public:
   Lowering(const ir::Function& function, AllocaLowering alloca_lowering, llvm::Module& module,
@@ -221,7 +231,7 @@ class Lowering {
       default:
         unexpected(operation);
     }
-    scalar_loops_ += tensor_operations_ == tensor_operations ? 1 : 0;
+    scalar_loops_ += tensor_operations_ == tensor_operations && !is_short(operation) ? 1 : 0;
   }
 
   void manage(const ir::Operation& operation) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/size_node.hpp"
@@ -64,12 +65,27 @@ struct NodeEqual {
   }
 };
 
+struct Question {
+  Size (*compute)(Size, Size);
+  Size left;
+  Size right;
+
+  friend bool operator==(const Question&, const Question&) = default;
+};
+
+struct QuestionHash {
+  std::size_t operator()(const Question& question) const {
+    return mix(question.left.hash(), question.right.hash() + 1);
+  }
+};
+
 }  // namespace
 
 struct Container::Table {
   std::mutex mutex;
   std::deque<SizeNode> nodes;
   std::unordered_set<const SizeNode*, NodeHash, NodeEqual> index;
+  std::unordered_map<Question, Size, QuestionHash> answers;
 
   Size intern(SizeNode node) {
     const std::scoped_lock lock(mutex);
@@ -114,6 +130,20 @@ Size Container::intern(Size::Kind kind, std::vector<Size> operands) {
   }
   node.operands = std::move(operands);
   return table_->intern(std::move(node));
+}
+
+Size Container::remembered(Size (*compute)(Size, Size), Size left, Size right) {
+  const Question question{compute, left, right};
+  {
+    const std::scoped_lock lock(table_->mutex);
+    if (const auto found = table_->answers.find(question); found != table_->answers.end()) {
+      return found->second;
+    }
+  }
+  const Size answer = compute(left, right);
+  const std::scoped_lock lock(table_->mutex);
+  table_->answers.emplace(question, answer);
+  return answer;
 }
 
 Size::Kind Size::kind() const { return node_ == nullptr ? Kind::constant : node_->kind; }

@@ -73,6 +73,36 @@ Term term_of(Size part) {
   return {coefficient.value_or(1), {operands.begin() + (coefficient ? 1 : 0), operands.end()}};
 }
 
+Size add_terms(Size left, Size right) {
+  Terms terms = terms_of(left);
+  std::ranges::move(terms_of(right), std::back_inserter(terms));
+  return from_terms(std::move(terms));
+}
+
+Size multiply_terms(Size left, Size right) {
+  Terms left_terms = terms_of(left);
+  Terms right_terms = terms_of(right);
+  if (left_terms.size() > 1 && right_terms.size() > 1 &&
+      left_terms.size() * right_terms.size() > max_expansion) {
+    left_terms = {{1, {left}}};
+    right_terms = {{1, {right}}};
+  }
+  Terms terms;
+  for (const Term& first : left_terms) {
+    for (const Term& second : right_terms) {
+      Term& term =
+          terms.emplace_back(Term{checked_multiply(first.coefficient, second.coefficient), {}});
+      std::ranges::merge(first.factors, second.factors, std::back_inserter(term.factors), before);
+    }
+  }
+  return from_terms(std::move(terms));
+}
+
+// One of the two is not a constant.
+Size remembered(Size (*compute)(Size, Size), Size left, Size right) {
+  return (left.is_constant() ? right : left).node()->container->remembered(compute, left, right);
+}
+
 std::optional<Size> exact_quotient(Size dividend, const Term& divisor) {
   Size quotient = 0;
   for (Term& term : terms_of(dividend)) {
@@ -199,9 +229,7 @@ Size operator+(Size left, Size right) {
   if (left == 0 || right == 0) {
     return left == 0 ? right : left;
   }
-  Terms terms = terms_of(left);
-  std::ranges::move(terms_of(right), std::back_inserter(terms));
-  return from_terms(std::move(terms));
+  return remembered(add_terms, left, right);
 }
 
 Size operator-(Size left, Size right) { return left == right ? 0 : left + right * -1; }
@@ -213,22 +241,7 @@ Size operator*(Size left, Size right) {
   if (left == 1 || right == 1) {
     return left == 1 ? right : left;
   }
-  Terms left_terms = terms_of(left);
-  Terms right_terms = terms_of(right);
-  if (left_terms.size() > 1 && right_terms.size() > 1 &&
-      left_terms.size() * right_terms.size() > max_expansion) {
-    left_terms = {{1, {left}}};
-    right_terms = {{1, {right}}};
-  }
-  Terms terms;
-  for (const Term& first : left_terms) {
-    for (const Term& second : right_terms) {
-      Term& term =
-          terms.emplace_back(Term{checked_multiply(first.coefficient, second.coefficient), {}});
-      std::ranges::merge(first.factors, second.factors, std::back_inserter(term.factors), before);
-    }
-  }
-  return from_terms(std::move(terms));
+  return remembered(multiply_terms, left, right);
 }
 
 Size floor_div(Size dividend, Size divisor) {

@@ -91,6 +91,8 @@ class Container {
   Size symbol(SymbolId id, bool non_negative);
   // For the arithmetic above: the node for operands that are already in canonical form.
   Size intern(Size::Kind kind, std::vector<Size> operands);
+  // `compute(left, right)`, worked out only once: every pass infers the same few sizes again.
+  Size remembered(Size (*compute)(Size, Size), Size left, Size right);
 
  private:
   struct Table;

@@ -17,7 +17,19 @@ struct Pass {
   std::string_view name;
   FunctionPtr (*run)(const ir::Function&);  // null for the one that only checks
   bool optional;
+  // If set, the pass changes only functions that have such an operation, and is not run on others.
+  bool (*concerns)(const ir::Operation&) = nullptr;
 };
+
+bool is_loop(const ir::Operation& operation) { return operation.is_loop(); }
+
+bool is_scope(const ir::Operation& operation) {
+  return operation.opcode == ir::Opcode::alloca_scope;
+}
+
+bool is_static_alloc(const ir::Operation& operation) {
+  return operation.opcode == ir::Opcode::alloc && operation.result()->type.bytes().is_constant();
+}
 
 constexpr bool needed = false;
 constexpr bool optional = true;
@@ -25,22 +37,22 @@ constexpr bool optional = true;
 constexpr auto passes = std::to_array<Pass>({
     {"forget-assumptions", forget_assumptions, needed},
     {"assume-dense-arguments", assume_dense_arguments, optional},
-    {"inline-scopes", inline_scopes, optional},
+    {"inline-scopes", inline_scopes, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
     {"simplify", simplify, optional},
     // Known strides settle which reshapes are views.
-    {"infer-layouts", infer_layouts, optional},
+    {"infer-layouts", infer_layouts, optional, is_loop},
     {"decompose", decompose, needed},
     // Again, for the casts and transposes of constants that `decompose` makes.
     {"simplify", simplify, optional},
-    {"hoist-invariants", hoist_invariants, optional},
+    {"hoist-invariants", hoist_invariants, optional, is_loop},
     {"fuse", fuse, optional},
     {"insert-allocs", insert_allocs, needed},
     {"insert-deallocs", insert_deallocs, needed},
     {"verify-ownership", nullptr, needed},
     // These three read lifetimes off the deallocs.
     {"reuse-buffers", reuse_buffers, optional},
-    {"promote-allocas", promote_allocas, optional},
+    {"promote-allocas", promote_allocas, optional, is_static_alloc},
     {"plan-memory", plan_memory, optional},
 });
 
@@ -98,7 +110,8 @@ FunctionPtr run(const ir::Function& function, std::span<const std::string> names
     try {
       if (pass.run == nullptr) {
         analysis::verify_ownership(current, deallocs);
-      } else {
+      } else if (pass.concerns == nullptr ||
+                 std::ranges::any_of(current.operations(), pass.concerns)) {
         latest = pass.run(current);
         const bool complete = pass.run == insert_deallocs ||
                               (reads_lifetimes(pass) && deallocs == analysis::Deallocs::complete);
