@@ -1,7 +1,8 @@
 #include "analysis/aliases.hpp"
 
 #include <algorithm>
-#include <numeric>
+
+#include "analysis/disjoint_sets.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -84,20 +85,10 @@ void Aliases::find_counted(const ir::Function& function) {
 }
 
 void Aliases::find_families(const ir::Function& function) {
-  std::vector<std::uint32_t> leaders(facts_.size());
-  std::iota(leaders.begin(), leaders.end(), 0U);
-  const auto leader = [&](std::uint32_t id) {
-    while (leaders[id] != id) {
-      id = leaders[id] = leaders[leaders[id]];
-    }
-    return id;
-  };
-  const auto unite = [&](const ir::Value& first, const ir::Value& second) {
-    leaders[leader(second.id)] = leader(first.id);
-  };
+  DisjointSets sets(facts_.size());
   for (const ir::Value& value : function.values()) {
     for (const ir::Value* successor : facts_[value.id].successors) {
-      unite(value, *successor);
+      sets.unite(value.id, successor->id);
     }
   }
   // The caller may pass memory that overlaps an `inout` argument as any other argument.
@@ -106,11 +97,11 @@ void Aliases::find_families(const ir::Function& function) {
       parameters, [](const ir::Parameter& each) { return each.inout && !each.declared.dense; });
   for (const ir::Parameter& parameter : parameters) {
     if (shared != parameters.end() && parameter.value->is_tensor()) {
-      unite(*shared->value, *parameter.value);
+      sets.unite(shared->value->id, parameter.value->id);
     }
   }
   for (const ir::Value& value : function.values()) {
-    facts_[value.id].family = leader(value.id);
+    facts_[value.id].family = sets.leader(value.id);
   }
 
   families_.resize(facts_.size());

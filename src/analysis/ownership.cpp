@@ -162,8 +162,15 @@ class Verifier {
     const ir::Value& value = *dealloc.operands.front();
     const ir::Value& reference = references_.of(value);
     const References::Facts& facts = references_.facts(value);
-    if (facts.shared_with != nullptr || (!facts.heap && &reference == &value)) {
+    // A free of a lender is the other way to end the same buffer.
+    const bool shared = facts.shared_with != nullptr &&
+                        (!kind_of(*facts.shared_with).empty() || !facts.lenders.empty() ||
+                         !references_.is_last_of_sharers(dealloc));
+    if (shared || (!facts.heap && &reference == &value)) {
       const ir::Value& origin = facts.shared_with != nullptr ? *facts.shared_with : value;
+      if (&reference == &value && &origin != &value && kind_of(origin).empty()) {
+        check_left_alone(origin, dealloc);
+      }
       fail(dealloc,
            "cannot free " + standing_for(value, origin) +
                (kind_of(origin).empty() ? ": the two may share one buffer, unless one is a retain"
@@ -174,6 +181,17 @@ class Verifier {
            fmt::format("cannot free %{}, which is a view; free %{}", value.name, reference.name));
     }
     end(dealloc, reference);
+  }
+
+  // The free ends `sharer` too, so the fault lies where that is next named.
+  void check_left_alone(const ir::Value& sharer, const ir::Operation& dealloc) const {
+    if (const ir::Operation* next = references_.next_mention(sharer, dealloc)) {
+      const ir::Value& freed = *dealloc.operands.front();
+      fail(*next,
+           (next->opcode == Opcode::dealloc ? "double free of " : "use after free of ") +
+               standing_for(sharer, freed),
+           &dealloc, fmt::format("%{} is freed here", freed.name));
+    }
   }
 
   void hand_over(const ir::Operation& operation, const ir::Value& reference) {

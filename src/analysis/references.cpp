@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/disjoint_sets.hpp"
+
 namespace hostjit::analysis {
 namespace {
 
@@ -19,33 +21,51 @@ int scope_depth(const ir::Value* alloca) {
   return alloca != nullptr ? alloca->block->stack_scope().depth : -1;
 }
 
+bool is_never_freed(const ir::Value& value) {
+  return value.is(Opcode::constant) || value.is_parameter() || value.is(Opcode::alloca);
+}
+
+bool learn_sharer(const ir::Value*& known, const ir::Value* value) {
+  if (known != nullptr && value != nullptr && !is_never_freed(*known) && is_never_freed(*value)) {
+    known = nullptr;
+  }
+  return learn(known, value);
+}
+
 }  // namespace
 
 References::References(const ir::Function& function, Deallocs deallocs)
-    : deallocs_(deallocs),
+    : function_(function),
+      deallocs_(deallocs),
       facts_(function.value_count()),
       mentions_(function.value_count()),
       borrowers_(function.value_count()) {
-  seed(function);
-  for (bool changed = true; changed;) {
-    changed = false;
-    for (const ir::Operation& operation : function.operations()) {
-      for (std::size_t operand = 0; operand < operation.operands.size(); ++operand) {
-        changed = propagate(operation, operand) || changed;
-      }
+  seed();
+  const std::vector<Flow> flows = find_flows();
+  find_extents(flows);
+  std::vector<std::vector<std::size_t>> flows_from(function.value_count());
+  std::set<std::size_t> pending;
+  for (std::size_t index = 0; index < flows.size(); ++index) {
+    flows_from[slot(*flows[index].from).id].push_back(index);
+    pending.insert(pending.end(), index);
+  }
+  while (!pending.empty()) {
+    const Flow& flow = flows[pending.extract(pending.begin()).value()];
+    if (propagate(flow)) {
+      pending.insert(flows_from[flow.to->id].begin(), flows_from[flow.to->id].end());
     }
   }
 }
 
-void References::seed(const ir::Function& function) {
-  for (const ir::Value& value : function.values()) {
+void References::seed() {
+  for (const ir::Value& value : function_.values()) {
     const ir::Operation* producer = value.producer;
     const bool view = producer != nullptr && producer->category() == ir::Category::view;
     references_.push_back(view ? &of(*producer->operands.front()) : &value);
     Facts& facts = facts_[value.id];
     const bool constant = value.is(Opcode::constant);
     if (constant || (value.is_parameter() &&
-                     !function.parameters()[static_cast<std::size_t>(value.index)].inout)) {
+                     !function_.parameters()[static_cast<std::size_t>(value.index)].inout)) {
       facts.read_only = &value;
     }
     if (value.is(Opcode::alloca)) {
@@ -54,11 +74,11 @@ void References::seed(const ir::Function& function) {
     facts.heap = value.is_tensor() &&
                  (value.is(Opcode::alloc) || value.is(Opcode::retain) || value.is(Opcode::fused) ||
                   (producer != nullptr && producer->info().computes()));
-    if (constant || value.is_parameter() || value.is(Opcode::alloca)) {
+    if (is_never_freed(value)) {
       facts.shared_with = &value;
     }
   }
-  for (const ir::Operation& operation : function.operations()) {
+  for (const ir::Operation& operation : function_.operations()) {
     for (const ir::Values* values : {&operation.operands, &operation.outs}) {
       for (const ir::Value* value : *values) {
         mentions_[of(*value).id].push_back(operation.id);
@@ -110,51 +130,104 @@ bool References::is_last_mention(const ir::Operation& operation, std::size_t ope
       })) {
     return false;
   }
-  const std::vector<std::uint32_t>& mentions = mentions_[reference.id];
-  std::uint32_t from = operation.id + 1;
-  for (const ir::Block* block = operation.parent;; block = block->parent->parent) {
-    const auto next = std::ranges::lower_bound(mentions, from);
-    if (next != mentions.end() && *next <= block->terminator().id) {
+  for (const ir::Block* block = operation.parent; block != reference.block;
+       block = block->parent->parent) {
+    if (block->parent->is_loop()) {
       return false;
     }
-    if (block == reference.block || block->parent->is_loop()) {
-      return block == reference.block;
+  }
+  return next_mention(reference, operation) == nullptr;
+}
+
+const ir::Operation* References::next_mention(const ir::Value& reference,
+                                              const ir::Operation& after) const {
+  const std::vector<std::uint32_t>& mentions = mentions_[reference.id];
+  std::uint32_t from = after.id + 1;
+  for (const ir::Block* block = after.parent;; block = block->parent->parent) {
+    const auto next = std::ranges::lower_bound(mentions, from);
+    if (next != mentions.end() && *next <= block->terminator().id) {
+      return &function_.operations()[*next];
+    }
+    if (block->parent == nullptr) {
+      return nullptr;
     }
     from = block->parent->end_id;
   }
 }
 
-bool References::propagate(const ir::Operation& operation, std::size_t operand) {
-  const bool retains = operation.opcode == Opcode::retain;
-  const ir::Value* target = retains ? operation.result() : receiver(operation, operand);
-  if (target == nullptr) {
-    return false;
+std::vector<References::Flow> References::find_flows() {
+  std::vector<Flow> flows;
+  for (const ir::Operation& operation : function_.operations()) {
+    for (std::size_t operand = 0; operand < operation.operands.size(); ++operand) {
+      const ir::Value& reference = of(*operation.operands[operand]);
+      if (operation.opcode == Opcode::retain) {
+        flows.push_back({&reference, operation.result(), true, false});
+      } else if (const ir::Value* target = receiver(operation, operand)) {
+        flows.push_back({&reference, target, false, is_last_mention(operation, operand)});
+        if (!flows.back().last_mention) {
+          learn(borrowers_[reference.id], target);
+        }
+      }
+    }
   }
-  const ir::Value& reference = of(*operation.operands[operand]);
+  return flows;
+}
+
+void References::find_extents(const std::vector<Flow>& flows) {
+  DisjointSets sharers(function_.value_count());
+  for (const Flow& flow : flows) {
+    if (!flow.retained) {
+      sharers.unite(slot(*flow.from).id, flow.to->id);
+    }
+  }
+  std::vector<Extent> by_leader(function_.value_count());
+  for (const ir::Value& value : function_.values()) {
+    Extent& extent = by_leader[sharers.leader(slot(value).id)];
+    if (value.producer != nullptr) {
+      extent.first = std::min(extent.first, value.producer->id);
+    }
+    if (!mentions_[value.id].empty()) {
+      extent.last = std::max(extent.last, mentions_[value.id].back());
+    }
+  }
+  for (const ir::Value& value : function_.values()) {
+    extents_.push_back(by_leader[sharers.leader(slot(value).id)]);
+  }
+}
+
+bool References::is_last_of_sharers(const ir::Operation& dealloc) const {
+  const Extent& extent = extents_[of(*dealloc.operands.front()).id];
+  for (const ir::Operation* holder = dealloc.parent->parent; holder != nullptr;
+       holder = holder->parent->parent) {
+    if (holder->is_loop() && extent.first <= holder->id) {
+      return false;
+    }
+  }
+  return extent.last == dealloc.id;
+}
+
+bool References::propagate(const Flow& flow) {
+  const ir::Value& reference = *flow.from;
   const Facts& from = facts(reference);
-  Facts& to = facts_[target->id];
+  Facts& to = facts_[flow.to->id];
   bool changed = learn(to.heap, from.heap);
   changed = learn(to.read_only, from.read_only) || changed;
   if (scope_depth(from.stack) > scope_depth(to.stack)) {
     to.stack = from.stack;
     changed = true;
   }
-  if (retains || deallocs_ == Deallocs::complete) {
+  if (flow.retained || deallocs_ == Deallocs::complete) {
     return changed;
   }
   const std::size_t lenders = to.lenders.size();
   if (&from != &to) {
     to.lenders.insert(from.lenders.begin(), from.lenders.end());
   }
-  changed = learn(to.shared_with, from.shared_with) || changed;
-  if (is_last_mention(operation, operand)) {
-    changed = learn(to.shared_with, borrowers_[reference.id]) || changed;
-  } else {
-    changed = learn(to.shared_with, &reference) || changed;
-    changed = learn(borrowers_[reference.id], target) || changed;
-    if (has_dealloc(reference)) {
-      to.lenders.insert(reference.id);
-    }
+  changed = learn_sharer(to.shared_with, from.shared_with) || changed;
+  changed =
+      learn(to.shared_with, flow.last_mention ? borrowers_[reference.id] : &reference) || changed;
+  if (!flow.last_mention && has_dealloc(reference)) {
+    to.lenders.insert(reference.id);
   }
   return changed || to.lenders.size() != lenders;
 }

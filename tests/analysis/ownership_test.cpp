@@ -47,9 +47,23 @@ TEST_CASE("each fault in a user's program is reported at its place") {
               "cannot free the constant %k");
   check_fault("%s = alloca() : f32[4]\n dealloc(%s) // here", "cannot free the alloca %s");
   check_fault("%v = slice(%t, stop=2)\n dealloc(%v) // here", "which is a view");
+  check_fault("%r = if %c { yield %t } else { yield %t }\n dealloc(%r)\n dealloc(%t) // here",
+              "double free of %t, which may refer to %r");
   check_fault(
-      "%p, %q = if %c { yield %t, %t } else { yield %t, %t }\n dealloc(%p) // here\n %y = neg(%q)",
+      "%y = for %i in range(0, %n, 1) carry(%a = %t) {\n %u = neg(%a) dealloc(%a) yield %u }\n"
+      "%z = add(%y, %t) // here",
+      "use after free of %t, which may refer to %a");
+  check_fault("%r = if %c { yield %t } else { yield %x }\n dealloc(%r) // here\n dealloc(%t)",
+              "may refer to the argument %x");
+  check_fault(
+      "%p, %q = if %c { yield %t, %t } else { yield %t, %t }\n dealloc(%p)\n %y = neg(%q) // here",
+      "use after free of %q");
+  check_fault(
+      "for %i in range(0, %n, 1) { %r = if %c { yield %t } else { yield %t }\n dealloc(%r) // "
+      "here\n}",
       "may share one buffer");
+  check_fault("%r = if %c { yield %t } else { yield %t } dealloc(%t)\n dealloc(%r) // here",
+              "may share one buffer");
   check_fault(
       "%y = while carry(%a = %t) {\n dealloc(%a) // here\n cond %c } do { %u = neg(%x) yield %u }",
       "in the condition");
@@ -76,6 +90,9 @@ TEST_CASE("right ways to manage memory by hand pass") {
            "%y = for %i in range(0, %n, 1) carry(%a = %t) { neg(%a, out=%a) yield %a } %z = "
            "neg(%y) dealloc(%t)",
            "%r = if %c { yield %t } else { dealloc(%t) %u = neg(%x) yield %u } dealloc(%r)",
+           "%y = for %i in range(0, %n, 1) carry(%a = %t) { add(%a, %t, out=%a) yield %a } "
+           "dealloc(%y)",
+           "%p, %q = if %c { yield %t, %t } else { yield %t, %t } %y = add(%p, %q) dealloc(%p)",
            "%u = retain(%t) dealloc(%t) %y = neg(%u) dealloc(%u)",
            "%s = alloca() : f32[4] %y = for %i in range(0, %n, 1) carry(%a = %x) { yield %s }",
        }) {
