@@ -1,6 +1,7 @@
 // Drops the operations that neither have an effect nor feed one that has.
 #include <algorithm>
 
+#include "analysis/aliases.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -9,23 +10,40 @@ namespace {
 
 using namespace ir;
 
-bool has_effect(const Operation& operation) {
-  return operation.category() == Category::effect || !operation.outs.empty() ||
-         operation.opcode == Opcode::while_ ||
-         std::ranges::any_of(operation.blocks, [](const Block* block) {
-           return std::ranges::any_of(block->operations,
-                                      [](const Operation* inner) { return has_effect(*inner); });
-         });
-}
-
 class Pruner : public Rewriter {
  public:
   explicit Pruner(const Function& source)
-      : Rewriter(source), used_(source.value_count()), kept_(source.operations().size()) {
+      : Rewriter(source),
+        aliases_(source),
+        freed_(source.value_count()),
+        used_(source.value_count()),
+        kept_(source.operations().size()) {
+    for (const Operation& operation : source.operations()) {
+      if (operation.opcode == Opcode::dealloc) {
+        freed_[operation.operands.front()->id] = true;
+      }
+    }
     mark(source.body());
   }
 
  private:
+  // Where the text frees a buffer on one path, passing it on may be how another path ends it.
+  bool passes_on_freed_buffer(const Operation& operation) const {
+    return (operation.is_loop() || operation.opcode == Opcode::yield) &&
+           std::ranges::any_of(operation.operands, [&](const Value* operand) {
+             return freed_[aliases_.root(*operand).id];
+           });
+  }
+
+  bool has_effect(const Operation& operation) const {
+    return operation.category() == Category::effect || !operation.outs.empty() ||
+           operation.opcode == Opcode::while_ || passes_on_freed_buffer(operation) ||
+           std::ranges::any_of(operation.blocks, [&](const Block* block) {
+             return std::ranges::any_of(block->operations,
+                                        [&](const Operation* inner) { return has_effect(*inner); });
+           });
+  }
+
   void mark(const Block& block) {
     for (auto each = block.operations.rbegin(); each != block.operations.rend(); ++each) {
       const Operation& operation = **each;
@@ -52,6 +70,8 @@ class Pruner : public Rewriter {
     }
   }
 
+  analysis::Aliases aliases_;
+  std::vector<bool> freed_;
   std::vector<bool> used_;
   std::vector<bool> kept_;
 };

@@ -59,16 +59,15 @@ class DeallocInserter : public Rewriter {
       const auto operand = std::ranges::find(
           last.operands, &reference, [&](const Value* each) { return &aliases_.root(*each); });
       handed_over_.emplace(last.id, operand - last.operands.begin());
-    } else {
+    } else if (last.opcode != Opcode::dealloc) {
+      // The program as written has been verified, so if it frees this on other paths only, a pass
+      // has replaced its hand-over on this one.
       free_before(*tree_.parent(last), reference);
     }
   }
 
   void free_before(const Operation& next, const Value& reference) {
-    // One with any dealloc is the user's to manage.
-    if (std::ranges::count(aliases_.users(reference), Opcode::dealloc, &Operation::opcode) == 0) {
-      frees_before_[next.id].push_back(&reference);
-    }
+    frees_before_[next.id].push_back(&reference);
   }
 
   void rewrite(const Operation& operation) override {

@@ -61,5 +61,18 @@ TEST_CASE("a buffer with a dealloc is left to the user") {
         "%a = neg(%x); %b = neg(%a); dealloc(%b); %u = neg(%n); dealloc(%a); return");
 }
 
+TEST_CASE("a buffer that the user frees on one path and passes on along another survives passes") {
+  const std::string start = "func @f(%x: f32[2, 2], %c: bool) { %t = neg(%x) ";
+  const std::string unused =
+      start + "if %c { %r = if %c { yield %t } else { yield %t } } else { dealloc(%t) } }";
+  CHECK_NOTHROW(after(passes::pipeline({}), after({"simplify"}, unused)));
+  const std::string copied =
+      start +
+      "%r = if %c { %p = permute(%t, dims=[1, 0]) %v = reshape(%p, shape=[4]) yield %v } "
+      "else { dealloc(%t) %u = full(0.0) : f32[4] yield %u } return %r }";
+  CHECK(occurrences(after({"decompose", "insert-deallocs", "verify-ownership"}, copied),
+                    "dealloc(%t)") == 2);
+}
+
 }  // namespace
 }  // namespace hostjit::test
