@@ -12,6 +12,8 @@ using ir::Opcode;
 
 // Past this many roots, "may alias" says too little, and counting references does better.
 constexpr std::size_t max_roots = 48;
+// Bounds the work of following a buffer from one iteration to the next.
+constexpr std::ptrdiff_t max_copies = 16;
 
 // The loop that carries it, if it is an argument of a loop's first block.
 const ir::Operation* carrier(const ir::Value& root) {
@@ -60,15 +62,16 @@ bool accesses_elements(const ir::Operation& user) {
 
 std::optional<BufferLife> life_of(const ir::Operation& alloc, const Aliases& aliases) {
   const ir::Operation* loop = innermost_loop(alloc);
+  // It outlasts more iterations than there are carried values only by going round in a circle.
+  const auto most_copies =
+      loop != nullptr ? std::min(std::ssize(loop->results) + 1, max_copies) : 1;
   BufferLife life{.held = {alloc.id, alloc.end_id},
                   .needed = {std::numeric_limits<std::int64_t>::max(), 0},
                   .copies = 0};
   for (ir::Values start{alloc.result()}; !start.empty();) {
     ir::Values next_iteration;
     const ir::Values roots = reach(std::move(start), aliases, loop, next_iteration);
-    // It outlasts more iterations than there are carried values only by going round in a circle.
-    if (roots.size() > max_roots ||
-        ++life.copies > (loop != nullptr ? std::ssize(loop->results) : 0) + 1) {
+    if (roots.size() > max_roots || ++life.copies > most_copies) {
       return std::nullopt;
     }
     for (const ir::Value* root : roots) {

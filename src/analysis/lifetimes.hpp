@@ -19,8 +19,8 @@ struct BufferLife {
   bool returned = false;  // it may be a result
 };
 
-// None if only a run can tell: a loop may keep it for any number of iterations, or it flows to very
-// many places.
+// None if only a run can tell: a loop may keep it for many iterations, or it flows to very many
+// places.
 std::optional<BufferLife> life_of(const ir::Operation& alloc, const Aliases& aliases);
 
 // The bytes that one copy of a buffer takes in the arena.

@@ -9,6 +9,9 @@ namespace {
 
 using namespace ir;
 
+// Each round rewrites the whole function, and may refute no more than one guess.
+constexpr int max_guessing_rounds = 8;
+
 class DenseArguments : public Rewriter {
  public:
   using Rewriter::Rewriter;
@@ -97,13 +100,17 @@ FunctionPtr forget_assumptions(const Function& function) { return Forgetter(func
 
 FunctionPtr infer_layouts(const Function& function) {
   std::set<std::uint32_t> refuted;
-  while (true) {
+  for (int round = 0; round < max_guessing_rounds; ++round) {
     const std::size_t known = refuted.size();
     FunctionPtr guess = LayoutGuess(function, refuted).run();
     if (refuted.size() == known) {
       return guess;
     }
   }
+  for (const Value& value : function.values()) {
+    refuted.insert(refuted.end(), value.id);
+  }
+  return LayoutGuess(function, refuted).run();
 }
 
 }  // namespace hostjit::passes

@@ -13,12 +13,35 @@ using namespace ir;
 
 constexpr std::int64_t always_affordable_elements = 1 << 16;
 
-bool is_harmless(const Operation& operation) {
+bool divides_by_unknown(Size size) {
+  if (size.is_constant() || size.kind() == Size::Kind::symbol) {
+    return false;
+  }
+  return (size.kind() == Size::Kind::floor_div && !size.operands().back().is_constant()) ||
+         std::ranges::any_of(size.operands(), divides_by_unknown);
+}
+
+// Arithmetic on sizes is checked: a divisor may not be positive, and an `i64` value may be huge.
+bool may_fail(Size size, const Function& function) {
+  const auto is_scalar = [&](SymbolId id) {
+    return function.symbol(id).kind == Symbol::Kind::scalar;
+  };
+  return divides_by_unknown(size) ||
+         (size.kind() != Size::Kind::symbol && std::ranges::any_of(size.symbols(), is_scalar));
+}
+
+bool is_harmless(const Operation& operation, const Function& function) {
   if (operation.opcode == Opcode::constant) {
     return true;
   }
   if (operation.category() > Category::query || operation.results.empty() ||
       !operation.requirements.empty() || may_fail_on_data(operation) || !operation.proved_view) {
+    return false;
+  }
+  bool sizes_may_fail = false;
+  for_each_written_size(
+      operation, [&](Size size) { sizes_may_fail = sizes_may_fail || may_fail(size, function); });
+  if (sizes_may_fail) {
     return false;
   }
   Size affordable = always_affordable_elements;
@@ -53,7 +76,7 @@ class Hoister : public Rewriter {
         if (operation->is_loop()) {
           hoist_from(*operation, loop);
         } else if (!hoisted_[operation->id] && is_invariant(*operation, loop) &&
-                   is_harmless(*operation)) {
+                   is_harmless(*operation, source())) {
           copy(*operation);
           hoisted_[operation->id] = true;
         }

@@ -70,6 +70,14 @@ TEST_CASE("invariant work leaves a loop only if it cannot fail") {
                        "= %x) {; %g = index_select"));
 }
 
+TEST_CASE("arithmetic on sizes that can fail stays in a loop that may have no trips") {
+  for (const char* work : {"slice(%x, stop=4 / %n)", "full(1.0) : f32[min(4 / B, 4)]",
+                           "add(4 / %n, 1)", "add(%n * %n, 1)"}) {
+    const std::string loop = std::string("for %i in range(0, %n, 1) { %e = ") + work + " }";
+    CHECK(body_after({"hoist-invariants"}, program("", loop)).starts_with("for "));
+  }
+}
+
 TEST_CASE("a reshape that may copy is decided at run time only where the program can tell") {
   const std::string reshape = "%t = permute(%x, dims=[1, 0]) %r = reshape(%t, shape=[-1]) ";
   check_contains(after({"decompose"}, program("f32[?]", reshape + "return %r")), "viewable");
@@ -84,6 +92,23 @@ TEST_CASE("a carried tensor is dense only if it is so in every iteration") {
                     "%p, %q, %r = for %i in range(0, %n, 1) carry(%a = %w, %b = %w, %c = %w) {"
                     "%t = permute(%w, dims=[1, 0]) %u = neg(%a) yield %u, %c, %t }")),
       "carry(%a: f32[8, 8] dense = %w, %b = %w, %c = %w)");
+}
+
+TEST_CASE("no carried tensor is taken to be dense if a transpose reaches it after many trips") {
+  std::string results = "%r0";
+  std::string carried = "%a0 = %w";
+  std::string yielded;
+  for (int position = 1; position < 20; ++position) {
+    const std::string number = std::to_string(position);
+    results += ", %r" + number;
+    carried += ", %a" + number + " = %w";
+    yielded += "%a" + number + ", ";
+  }
+  const std::string loop = results + " = for %i in range(0, %n, 1) carry(" + carried + ")";
+  check_contains(
+      after({"assume-dense-arguments", "infer-layouts"},
+            program("", loop + " { %t = permute(%w, dims=[1, 0]) yield " + yielded + "%t }")),
+      loop);
 }
 
 TEST_CASE("a scope is inlined only if the stack cannot grow by it") {
