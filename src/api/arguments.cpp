@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/strides.hpp"
 #include "hostjit/error.hpp"
 
@@ -49,6 +51,31 @@ void check_argument(const ir::Function& function, const ir::Parameter& parameter
   }
 }
 
+bool an_inout_overlaps(std::span<const ir::Parameter> parameters,
+                       std::span<const Datum> arguments) {
+  if (std::ranges::none_of(parameters, &ir::Parameter::inout)) {
+    return false;
+  }
+  std::vector<std::pair<ByteRange, bool>> ranges;
+  ranges.reserve(arguments.size());
+  for (std::size_t position = 0; position < arguments.size(); ++position) {
+    if (const auto* tensor = std::get_if<Tensor>(&arguments[position])) {
+      ranges.emplace_back(byte_range(*tensor), parameters[position].inout);
+    }
+  }
+  std::ranges::sort(ranges, {}, [](const auto& each) { return each.first.begin; });
+  std::uintptr_t end_of_any = 0;
+  std::uintptr_t end_of_written = 0;
+  for (const auto& [range, written] : ranges) {
+    if (range.begin < (written ? end_of_any : end_of_written)) {
+      return true;
+    }
+    end_of_any = std::max(end_of_any, range.end);
+    end_of_written = written ? range.end : end_of_written;
+  }
+  return false;
+}
+
 }  // namespace
 
 void check_arguments(const ir::Function& function, std::span<const Datum> arguments) {
@@ -70,23 +97,12 @@ void check_arguments(const ir::Function& function, std::span<const Datum> argume
 }
 
 bool are_dense(const ir::Function& function, std::span<const Datum> arguments) {
-  for (std::size_t position = 0; position < arguments.size(); ++position) {
-    const auto* tensor = std::get_if<Tensor>(&arguments[position]);
-    if (tensor != nullptr && !tensor->is_dense()) {
-      return false;
-    }
-    if (!function.parameters()[position].inout) {
-      continue;
-    }
-    const ByteRange written = byte_range(*tensor);
-    for (const Datum& argument : arguments) {
-      const auto* other = std::get_if<Tensor>(&argument);
-      if (other != nullptr && other != tensor && written.overlaps(byte_range(*other))) {
-        return false;
-      }
-    }
-  }
-  return true;
+  const auto is_strided = [](const Datum& argument) {
+    const auto* tensor = std::get_if<Tensor>(&argument);
+    return tensor != nullptr && !tensor->is_dense();
+  };
+  return std::ranges::none_of(arguments, is_strided) &&
+         !an_inout_overlaps(function.parameters(), arguments);
 }
 
 }  // namespace hostjit

@@ -67,6 +67,8 @@ TEST_CASE("an inout argument that overlaps another gives the result as written")
     const Tensor z = floats({4}, {1, 2, 3, 4});
     CHECK(values(f({strided(z, 1, {3}, {1}), strided(z, 0, {3}, {1})})[0]) == Floats{0, 1, 2});
     CHECK(values(z) == Floats{1, 3, 5, 7});
+    CHECK(values(f({strided(z, 0, {3}, {1}), strided(z, 1, {3}, {1})})[0]) == Floats{5, 7, 0});
+    CHECK(values(z) == Floats{4, 8, 12, 7});
   }
 }
 
