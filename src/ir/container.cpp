@@ -123,10 +123,14 @@ Size Container::intern(Size::Kind kind, std::vector<Size> operands) {
     node.bounds =
         position == 0 ? bounds_of(operand) : combine(kind, node.bounds, bounds_of(operand));
     node.length += operand.length();
+    node.depth = std::max(node.depth, operand.is_constant() ? 2 : operand.node()->depth + 1);
     node.hash = mix(node.hash, operand.hash());
   }
   if (node.length > max_length) {
     throw SizeError("a size expression has more than 4,096 terms and factors");
+  }
+  if (node.depth > max_size_depth) {
+    throw SizeError("a size expression nests more than 256 deep");
   }
   node.operands = std::move(operands);
   return table_->intern(std::move(node));

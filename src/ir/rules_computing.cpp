@@ -276,7 +276,8 @@ void concat(Inference& in) {
   std::vector<Size> shape = in.tensor(0).shape;
   const int dim = in.dimension(in.operation().integer("dim"), in.operand(0));
   in.operation().dims = {dim};
-  for (std::size_t position = 1; position < in.operand_count(); ++position) {
+  std::vector<Size> lengths;
+  for (std::size_t position = 0; position < in.operand_count(); ++position) {
     const Type& part = in.tensor(position);
     const auto message = [&] {
       return in.needs(fmt::format("equal shapes but for dimension {}", dim),
@@ -286,11 +287,14 @@ void concat(Inference& in) {
       in.fail(message());
     }
     for (std::size_t each = 0; each < shape.size(); ++each) {
-      shape[each] = std::cmp_equal(each, dim)
-                        ? shape[each] + part.shape[each]
-                        : in.require_equal(shape[each], part.shape[each], message);
+      if (std::cmp_equal(each, dim)) {
+        lengths.push_back(part.shape[each]);
+      } else {
+        shape[each] = in.require_equal(shape[each], part.shape[each], message);
+      }
     }
   }
+  shape[static_cast<std::size_t>(dim)] = sum(lengths);
   in.set_result(Type::dense(promoted_dtype(in, 0), std::move(shape)));
 }
 

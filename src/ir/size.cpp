@@ -2,6 +2,7 @@
 #include "ir/size.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "ir/size_node.hpp"
@@ -73,11 +74,7 @@ Term term_of(Size part) {
   return {coefficient.value_or(1), {operands.begin() + (coefficient ? 1 : 0), operands.end()}};
 }
 
-Size add_terms(Size left, Size right) {
-  Terms terms = terms_of(left);
-  std::ranges::move(terms_of(right), std::back_inserter(terms));
-  return from_terms(std::move(terms));
-}
+Size add_terms(Size left, Size right) { return sum(std::array{left, right}); }
 
 Size multiply_terms(Size left, Size right) {
   Terms left_terms = terms_of(left);
@@ -155,19 +152,21 @@ Size extreme(Kind kind, Size left, Size right) {
   if (beats(right, left)) {
     return right;
   }
-  std::vector<Size> kept;
-  for (const Size side : {left, right}) {
-    std::vector<Size> candidates = alternatives(side, kind);
-    if (candidates.empty()) {
-      candidates.push_back(side);
-    }
-    for (const Size candidate : candidates) {
-      if (std::ranges::none_of(kept, [&](Size other) { return beats(other, candidate); })) {
-        std::erase_if(kept, [&](Size other) { return beats(candidate, other); });
-        kept.push_back(candidate);
-      }
-    }
-  }
+  const auto candidates = [kind](Size side) {
+    std::vector<Size> found = alternatives(side, kind);
+    return found.empty() ? std::vector{side} : found;
+  };
+  const auto drop_beaten = [&](std::vector<Size>& losers, const std::vector<Size>& winners) {
+    std::erase_if(losers, [&](Size loser) {
+      return std::ranges::any_of(winners, [&](Size winner) { return beats(winner, loser); });
+    });
+  };
+  // Those of one side were compared with each other when it was made.
+  std::vector<Size> kept = candidates(left);
+  std::vector<Size> added = candidates(right);
+  drop_beaten(added, kept);
+  drop_beaten(kept, added);
+  kept.insert(kept.end(), added.begin(), added.end());
   std::ranges::sort(kept, before);
   return intern(kind, std::move(kept));
 }
@@ -190,11 +189,11 @@ Size apply(Kind kind, Size left, Size right) {
 }  // namespace
 
 std::int64_t checked_add(std::int64_t left, std::int64_t right) {
-  std::int64_t sum = 0;
-  if (__builtin_add_overflow(left, right, &sum)) {
+  std::int64_t result = 0;
+  if (__builtin_add_overflow(left, right, &result)) {
     overflow();
   }
-  return sum;
+  return result;
 }
 
 std::int64_t checked_multiply(std::int64_t left, std::int64_t right) {
@@ -268,6 +267,14 @@ Size min(Size left, Size right) { return extreme(Kind::min, left, right); }
 
 Size max(Size left, Size right) { return extreme(Kind::max, left, right); }
 
+Size sum(std::span<const Size> parts) {
+  Terms terms;
+  for (const Size part : parts) {
+    std::ranges::move(terms_of(part), std::back_inserter(terms));
+  }
+  return from_terms(std::move(terms));
+}
+
 Size product(std::span<const Size> factors) {
   // From the back, as strides are built, so that the two share their partial products.
   return std::accumulate(factors.rbegin(), factors.rend(), Size(1), std::multiplies<>());
@@ -280,11 +287,19 @@ Size substitute(Size size, const std::function<Size(SymbolId)>& replacement) {
   if (size.kind() == Kind::symbol) {
     return replacement(size.symbol());
   }
-  Size result = substitute(size.operands().front(), replacement);
-  for (const Size operand : size.operands().subspan(1)) {
-    result = apply(size.kind(), result, substitute(operand, replacement));
+  std::vector<Size> operands;
+  operands.reserve(size.operands().size());
+  for (const Size operand : size.operands()) {
+    operands.push_back(substitute(operand, replacement));
   }
-  return result;
+  if (std::ranges::equal(operands, size.operands())) {
+    return size;
+  }
+  if (size.kind() == Kind::sum) {
+    return sum(operands);
+  }
+  return std::accumulate(operands.begin() + 1, operands.end(), operands.front(),
+                         [&](Size left, Size right) { return apply(size.kind(), left, right); });
 }
 
 std::int64_t evaluate(Size size, const std::function<std::int64_t(SymbolId)>& value_of) {

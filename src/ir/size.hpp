@@ -16,6 +16,9 @@ namespace hostjit::ir {
 using SymbolId = int;
 struct SizeNode;
 
+// How deep an expression may nest, which bounds every recursion over one.
+inline constexpr int max_size_depth = 256;
+
 // Arithmetic on sizes overflowed 64 bits, had a divisor below one, or grew past the limits.
 class SizeError : public std::runtime_error {
  public:
@@ -64,6 +67,7 @@ Size operator*(Size left, Size right);
 Size floor_div(Size dividend, Size divisor);
 Size min(Size left, Size right);
 Size max(Size left, Size right);
+Size sum(std::span<const Size> parts);
 Size product(std::span<const Size> factors);
 
 // True only if it holds for every value of the symbols.

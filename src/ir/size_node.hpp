@@ -26,6 +26,7 @@ struct SizeNode {
   Bounds bounds;
   std::vector<SymbolId> symbols;
   std::int64_t length = 1;
+  int depth = 1;
   std::size_t hash = 0;
 };
 

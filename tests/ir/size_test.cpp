@@ -58,6 +58,20 @@ TEST_CASE("equal polynomials are one node") {
   CHECK(text(b * a * 2 - floor_div(a + 1, 2) + 3) == "2*a*b - ((a + 1) / 2) + 3");
 }
 
+TEST_CASE("long sums and minima do not depend on the order of their parts") {
+  Container container;
+  std::vector<Size> parts;
+  Size least = container.symbol(0, true) + 1;
+  for (SymbolId id = 0; id < 100; ++id) {
+    parts.push_back(container.symbol(id, true));
+    least = min(least, parts.back());
+  }
+  const auto mirrored = [&](SymbolId id) { return container.symbol(99 - id, true); };
+  CHECK(least.operands().size() == 100);
+  CHECK(substitute(least, mirrored) == least);
+  CHECK(substitute(sum(parts) + parts.front(), mirrored) == parts.back() + sum(parts));
+}
+
 TEST_CASE("only a size symbol is known not to be negative") {
   Container container;
   CHECK(provably_at_most(0, container.symbol(0, true)));
