@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "ir/inference.hpp"
 
@@ -203,6 +204,11 @@ Operation& Builder::append(OperationSpec spec) {
 Value& Builder::new_value(std::string name, Type type) {
   Value& value = function_->values_.emplace_back();
   value.id = static_cast<std::uint32_t>(function_->symbols_by_value_.size());
+  // The numbers that passes give out lie above the user's, who so keeps those names.
+  if (int number = 0;
+      std::from_chars(name.data(), name.data() + name.size(), number).ec == std::errc()) {
+    function_->next_name_ = std::max(function_->next_name_, static_cast<std::uint32_t>(number) + 1);
+  }
   value.name = name.empty() ? std::to_string(function_->next_name_++) : std::move(name);
   value.type = std::move(type);
   value.block = open_blocks_.back();

@@ -38,9 +38,12 @@ void check_carried(Inference& in, const Function& function, const Operation& loo
   for (std::size_t position = 0; position < loop.initial_values().size(); ++position) {
     const Annotation carried = carried_type(loop, position);
     in.require_type(in.operand(first + position).type, carried, [&] {
+      const Type& given = in.operand(first + position).type;
+      const bool only_sizes_differ = given.dtype == carried.dtype && !given.shape.empty() &&
+                                     given.shape.size() == carried.shape.size();
       return fmt::format("the loop carries {}, but {}{}", function.to_string(carried),
                          in.describe(first + position),
-                         carried.shape.empty() ? "" : "; a size that changes is declared as `?`");
+                         only_sizes_differ ? "; a size that changes is declared as `?`" : "");
     });
   }
 }

@@ -98,6 +98,12 @@ void Inference::verify_attributes() const {
     if (!has_kind(attribute.value, spec->kind)) {
       fail(fmt::format("'{}' of {} must be {}", attribute.name, name(), kind_text(spec->kind)));
     }
+    // Every list has at most one entry for each dimension.
+    if (const auto* list = std::get_if<std::vector<Size>>(&attribute.value);
+        list != nullptr && list->size() > max_rank) {
+      fail(fmt::format("'{}' of {} implies rank {}, but the limit is {}", attribute.name, name(),
+                       list->size(), max_rank));
+    }
     if (std::ranges::count(operation_.attributes, attribute.name, &Attribute::name) > 1) {
       fail(fmt::format("'{}' is given twice", attribute.name));
     }
@@ -267,7 +273,9 @@ void Inference::require_non_negative(Size size) {
   if (provably_at_most(0, size)) {
     return;
   }
-  const std::string message = needs("sizes that are not negative", text(size) + " is");
+  // It does not name the operation: passes leave this check to an `alloc` that the user never
+  // wrote.
+  const std::string message = "a size cannot be negative, but " + text(size) + " is";
   if (provably_less(size, 0)) {
     fail(message);
   }

@@ -159,10 +159,6 @@ void reshape(Inference& in) {
 
 void viewable(Inference& in) {
   in.operation().shape = target_shape(in);
-  if (in.operation().shape.size() > max_rank) {
-    in.fail(fmt::format("the shape has rank {}, but the limit is {}", in.operation().shape.size(),
-                        max_rank));
-  }
   in.set_result(Type::scalar(DType::boolean));
 }
 

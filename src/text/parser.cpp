@@ -129,7 +129,8 @@ class FunctionParser {
     const ir::Operation& operation = spec.category() == ir::Category::region
                                          ? region(std::move(spec), results)
                                          : plain(std::move(spec), results);
-    if (operation.results.size() != results.size()) {
+    // A loop may be there for its writes alone.
+    if (operation.results.size() != results.size() && !(operation.is_loop() && results.empty())) {
       lexer_.fail(
           word.location,
           fmt::format("this {} has {} result{}, but {} named", word.text, operation.results.size(),
@@ -140,12 +141,13 @@ class FunctionParser {
   }
 
   const ir::Operation& plain(ir::OperationSpec spec, const Names& results) {
-    std::optional<std::vector<Number>> values;
+    std::optional<InlineValues> values;
     lexer_.expect("(");
     terms_.list(")", [&] {
       if (spec.opcode == Opcode::constant && lexer_.accept("values")) {
         lexer_.expect("=");
-        terms_.numbers(values.emplace());
+        InlineValues& read = values.emplace();
+        read.shape = terms_.numbers(read.numbers);
       } else if (terms_.at_attribute() || !spec.attributes.empty() || !spec.outs.empty()) {
         terms_.attribute(spec);
       } else {
@@ -165,7 +167,7 @@ class FunctionParser {
     return builder_.add(std::move(spec), results.empty() ? "" : std::string(results.front().text));
   }
 
-  void find_weight(ir::OperationSpec& spec, const std::optional<std::vector<Number>>& values) {
+  void find_weight(ir::OperationSpec& spec, const std::optional<InlineValues>& values) {
     if (values) {
       if (spec.annotations.empty()) {
         throw ProgramError("a constant with values= needs a type, such as `: f32[2]`");
@@ -184,6 +186,7 @@ class FunctionParser {
     const Opcode opcode = spec.opcode;
     const ir::Location location = spec.location;
     const Names arguments = region_head(spec);
+    const std::size_t carried = spec.annotations.size();
     builder_.begin(std::move(spec));
     block(arguments, opcode == Opcode::while_ ? "cond" : "yield");
     if (opcode == Opcode::while_) {
@@ -198,7 +201,8 @@ class FunctionParser {
       builder_.begin_block();
       builder_.end_block({}, location);
     }
-    return builder_.end(spellings(results));
+    return builder_.end(results.empty() ? std::vector<std::string>(carried, "unused")
+                                        : spellings(results));
   }
 
   // What stands between the operation's name and its first block. Gives the block's arguments.

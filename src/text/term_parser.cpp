@@ -18,13 +18,17 @@ bool is_arithmetic(const Token& token) {
   return token.is("+") || token.is("-") || token.is("*") || token.is("/");
 }
 
+// The printer spends at most a bracket and a minus sign on each level of a size, so whatever it
+// writes is within this.
+constexpr int max_brackets = 2 * ir::max_size_depth;
+
 // Bounds the parser's recursion.
 class Nested {
  public:
   Nested(int& depth, const Lexer& lexer) : depth_(depth) {
-    if (++depth_ > ir::max_nesting) {
+    if (++depth_ > max_brackets) {
       lexer.fail(lexer.peek().location,
-                 fmt::format("brackets nest more than {} deep", ir::max_nesting));
+                 fmt::format("brackets nest more than {} deep", max_brackets));
     }
   }
   Nested(const Nested&) = delete;
@@ -90,26 +94,40 @@ std::int64_t TermParser::integer(bool negative) {
   return number;
 }
 
-void TermParser::numbers(std::vector<Number>& into) {
+std::vector<std::int64_t> TermParser::numbers(std::vector<Number>& into) {
   if (lexer_.accept("[")) {
     const Nested nested(nesting_, lexer_);
-    list("]", [&] { numbers(into); });
-  } else if (const std::optional<ir::Immediate> literal = float_or_bool()) {
+    std::vector<std::int64_t> shape;
+    std::int64_t count = 0;
+    list("]", [&] {
+      const ir::Location location = lexer_.peek().location;
+      const std::vector<std::int64_t> inner = numbers(into);
+      if (count++ > 0 && inner != shape) {
+        lexer_.fail(location, fmt::format("this has the shape [{}], but the one before it has [{}]",
+                                          fmt::join(inner, ", "), fmt::join(shape, ", ")));
+      }
+      shape = inner;
+    });
+    shape.insert(shape.begin(), count);
+    return shape;
+  }
+  if (const std::optional<ir::Immediate> literal = float_or_bool()) {
     const auto* real = std::get_if<double>(&*literal);
     into.push_back(real != nullptr ? Number(*real) : Number(std::get<bool>(*literal)));
   } else {
     into.emplace_back(integer(lexer_.accept("-")));
   }
+  return {};
 }
 
 ir::Size TermParser::size() {
   return builder_.located(lexer_.peek().location, [&] {
-    ir::Size sum = term();
+    std::vector<ir::Size> terms{term()};
     while (lexer_.peek().is("+") || lexer_.peek().is("-")) {
       const bool adds = lexer_.take().is("+");
-      sum = adds ? sum + term() : sum - term();
+      terms.push_back(adds ? term() : 0 - term());
     }
-    return sum;
+    return terms.size() == 1 ? terms.front() : sum(terms);
   });
 }
 
@@ -152,13 +170,17 @@ ir::Size TermParser::named_factor() {
   if (word.is("size") && lexer_.accept("(")) {
     const ir::Value& tensor = *value();
     lexer_.expect(",");
-    const std::int64_t dim = integer(false);
+    if (lexer_.accept("dim")) {
+      lexer_.expect("=");
+    }
+    const std::int64_t dim = integer(lexer_.accept("-"));
     lexer_.expect(")");
-    if (dim >= tensor.type.rank()) {
+    const int rank = tensor.type.rank();
+    if (dim < -rank || dim >= rank) {
       lexer_.fail(word.location, fmt::format("size names dimension {}, but {}", dim,
                                              builder_.function().describe(tensor)));
     }
-    return tensor.type.shape[static_cast<std::size_t>(dim)];
+    return tensor.type.shape[static_cast<std::size_t>(dim < 0 ? dim + rank : dim)];
   }
   if ((word.is("min") || word.is("max")) && lexer_.accept("(")) {
     ir::Size extreme = size();
@@ -176,6 +198,9 @@ ir::Size TermParser::named_factor() {
     return builder_.named_symbol(std::string(word.text));
   }
   const std::optional<ir::Size> symbol = builder_.find_symbol(word.text);
+  if (!symbol && (word.is("True") || word.is("False"))) {
+    lexer_.fail(word.location, "a bool is written true or false");
+  }
   if (!symbol) {
     lexer_.fail(word.location, fmt::format("{} is not a size symbol of the parameters", word.text));
   }

@@ -23,8 +23,8 @@ class TermParser {
   const ir::Value* operand();
   ir::Size size();
   ir::Annotation type();
-  // Numbers, in brackets that may nest.
-  void numbers(std::vector<Number>& into);
+  // Numbers, in brackets that may nest. Gives the shape of the nesting.
+  std::vector<std::int64_t> numbers(std::vector<Number>& into);
 
   bool at_attribute() const;
   // Reads `name=value`, or `out=`, into `spec`.

@@ -7,6 +7,13 @@
 #include "hostjit/error.hpp"
 
 namespace hostjit::text {
+namespace {
+
+long double exactly(const Number& number) {
+  return std::visit([](auto value) { return static_cast<long double>(value); }, number);
+}
+
+}  // namespace
 
 std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
                                                       const std::string& name) {
@@ -36,7 +43,7 @@ std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
   return weight;
 }
 
-std::shared_ptr<const ir::Weight> inline_weight(std::span<const Number> values,
+std::shared_ptr<const ir::Weight> inline_weight(const InlineValues& values,
                                                 const ir::Annotation& type) {
   std::vector<std::int64_t> shape;
   for (const std::optional<ir::Size>& size : type.shape) {
@@ -46,14 +53,23 @@ std::shared_ptr<const ir::Weight> inline_weight(std::span<const Number> values,
     }
   }
   const std::int64_t count = Tensor(type.dtype, nullptr, shape).element_count();
-  if (count != std::ssize(values)) {
+  if (count != std::ssize(values.numbers)) {
     throw ProgramError(fmt::format("this constant has {} values, but its type has {} elements",
-                                   values.size(), count));
+                                   values.numbers.size(), count));
+  }
+  if (values.shape.size() > 1 && values.shape != shape) {
+    throw ProgramError(fmt::format("these values nest as [{}], but the type's shape is [{}]",
+                                   fmt::join(values.shape, ", "), fmt::join(shape, ", ")));
   }
   const Tensor tensor = Tensor::empty(type.dtype, shape);
   auto* element = static_cast<std::byte*>(tensor.data());
-  for (const Number& value : values) {
+  for (const Number& value : values.numbers) {
     write_element(type.dtype, element, value);
+    if (!is_float(type.dtype) && exactly(read_element(type.dtype, element)) != exactly(value)) {
+      throw ProgramError(
+          fmt::format("{} cannot hold the value {}", name_of(type.dtype),
+                      std::visit([](auto each) { return fmt::to_string(each); }, value)));
+    }
     element += size_of(type.dtype);
   }
   return std::make_shared<ir::Weight>(ir::Weight{tensor});

@@ -3,8 +3,8 @@
 
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "hostjit/program.hpp"
 #include "ir/function.hpp"
@@ -26,7 +26,13 @@ class WeightFinder {
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const ir::Weight>> found_;
 };
 
-std::shared_ptr<const ir::Weight> inline_weight(std::span<const Number> values,
+// What `values=` spells out.
+struct InlineValues {
+  std::vector<Number> numbers;
+  std::vector<std::int64_t> shape;  // of its brackets
+};
+
+std::shared_ptr<const ir::Weight> inline_weight(const InlineValues& values,
                                                 const ir::Annotation& type);
 
 }  // namespace hostjit::text

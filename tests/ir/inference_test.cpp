@@ -59,7 +59,7 @@ TEST_CASE("what is provably wrong is refused at its place, with the shapes") {
       {"neg(%m)", "neg needs numbers"},
       {"neg(%x, %x)", "needs 1 operand, but has 2"},
       {"item(%h)", "exactly one element"},
-      {"full(0.0) : f32[-1]", "not negative"},
+      {"full(0.0) : f32[-1]", "a size cannot be negative, but -1 is"},
       {"full(0.0) : f32[4611686018427387904]", "overflows 64 bits"},
       {"expand(%z, shape=[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1])", "rank 13, but the limit is 12"},
   };

@@ -63,6 +63,34 @@ TEST_CASE("printed text parses back to itself, and so does a clone") {
   }
 }
 
+TEST_CASE("a size that is not too deep prints and parses back") {
+  const auto chain = [](int steps) {
+    std::string text = "func @f(%x0: f32[N], %n: i64) {\n";
+    for (int step = 0; step < steps; ++step) {
+      text += "%x" + std::to_string(step + 1) + " = full(0) : u8[-size(%x" + std::to_string(step) +
+              ", dim=-1) / %n]\n";
+    }
+    return text + "}";
+  };
+  const std::string printed = print(*parse(chain(127)));
+  CHECK(print(*parse(printed)) == printed);
+  test::check_contains(test::refusal([&] { parse(chain(128)); }), "nests more than 256 deep");
+}
+
+TEST_CASE("the results of a loop need no names") {
+  test::check_contains(
+      print(
+          *parse("func @f() { for %i in range(0, 2, 1) carry(%a = 0, %b = 1) { yield %b, %a } }")),
+      "%unused, %unused.1 = for %i");
+}
+
+TEST_CASE("new values take no number that the user has") {
+  const auto function = parse("func @f(%7: i64) { %0 = neg(%7) }");
+  ir::Builder builder(*function);
+  const ir::Value* one = builder.immediate(ir::Size(1));
+  CHECK(builder.add({ir::Opcode::neg, {one}}).result()->name == "8");
+}
+
 TEST_CASE("line ends, a byte-order mark, tabs and blank lines change nothing") {
   for (const std::string& text :
        {replaced(everything, "\n", "\r\n"), replaced(everything, "\n", " // é\r"),
@@ -78,6 +106,12 @@ TEST_CASE("an error shows the file, the place, the line and a caret") {
         }) ==
         "m.hir:2:11: error: %b is not defined, or is out of sight here\n\t%y = neg(%b)\n\t         "
         "^");
+}
+
+TEST_CASE("an error is UTF-8, whatever the text is") {
+  test::check_contains(test::refusal([] { parse("oops // é€😀 \xE9 \xED\xA0\x80 \x1B \xE2\x82"); }),
+                       "\noops // é€😀 ? ??? ? ??\n^");
+  CHECK(test::refusal([] { parse(test::repeated("\x80", 100000)); }).size() < 400);
 }
 
 TEST_CASE("bad text is refused by its cause") {
@@ -101,13 +135,22 @@ TEST_CASE("bad text is refused by its cause") {
       {head + "%y = add(%x, 9223372036854775808) }", "overflows 64 bits"},
       {head + "%y = full(0.0) : f32[K] }", "K is not a size symbol"},
       {head + "%y = constant(values=[1]) : f32[2] }", "has 1 values, but its type has 2 elements"},
+      {head + "%y = constant(values=[300]) : u8[1] }", "u8 cannot hold the value 300"},
+      {head + "%y = constant(values=[1.5]) : i64[1] }", "i64 cannot hold the value 1.5"},
+      {head + "%y = constant(values=[[1, 2, 3], [4]]) : f32[2, 2] }",
+       "2:34: error: this has the shape [1], but the one before it has [3]"},
+      {head + "%y = constant(values=[[1, 2]]) : f32[2, 1] }",
+       "nest as [1, 2], but the type's shape is [2, 1]"},
+      {head + "%y = sum(%x, keepdim=True) }", "a bool is written true or false"},
+      {head + "%y = permute(%x, dims=[" + test::repeated("0, ", 100000) + "]) }",
+       "'dims' of permute implies rank 100000, but the limit is 12"},
       {head + "%y = constant(file=\"none\", name=\"w\") }", "2:6: error: "},
       {head + "assert(%c, message=\"open) }", "does not end on its line"},
       {"func @f(%x: f32[A*B]) { }", "no argument gives"},
       {"func @f(%x: f32) { }", "a tensor of rank 0 is f32[]"},
       {"func @f() { } func @g() { }", "name one of these as the entry: @f @g"},
       {"func @f(%x: f32[" + test::repeated("1, ", 13) + "]) { }", "over the limit of 12"},
-      {"func @f(%x: f32[" + test::repeated("(", 100000), "brackets nest more than 64 deep"},
+      {"func @f(%x: f32[" + test::repeated("(", 100000), "brackets nest more than 512 deep"},
       {head + test::repeated("if %c {", 100000), "blocks nest more than 64 deep"},
   };
   for (const auto& each : cases) {
