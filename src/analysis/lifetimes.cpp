@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "runtime/abi.hpp"
 
@@ -68,6 +69,7 @@ std::optional<BufferLife> life_of(const ir::Operation& alloc, const Aliases& ali
   BufferLife life{.held = {alloc.id, alloc.end_id},
                   .needed = {std::numeric_limits<std::int64_t>::max(), 0},
                   .copies = 0};
+  std::set<std::uint32_t> passed;
   for (ir::Values start{alloc.result()}; !start.empty();) {
     ir::Values next_iteration;
     const ir::Values roots = reach(std::move(start), aliases, loop, next_iteration);
@@ -78,6 +80,11 @@ std::optional<BufferLife> life_of(const ir::Operation& alloc, const Aliases& ali
       const ir::Operation* carried_by = carrier(*root);
       if (carried_by != nullptr && carried_by != loop && carried_by->contains(alloc)) {
         return std::nullopt;
+      }
+      const ir::Operation* region = root->producer;
+      if (region != nullptr && (region->is_loop() || region->opcode == Opcode::if_) &&
+          !region->contains(alloc)) {
+        passed.insert(region->id);
       }
       life.carried = life.carried || carried_by != nullptr;
       for (const ir::Operation* user : aliases.users(*root)) {
@@ -91,6 +98,7 @@ std::optional<BufferLife> life_of(const ir::Operation& alloc, const Aliases& ali
     }
     start = std::move(next_iteration);
   }
+  life.regions_passed = static_cast<int>(passed.size());
   if (life.needed.end == 0) {
     life.needed = {alloc.id, alloc.end_id};
   }

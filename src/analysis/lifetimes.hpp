@@ -15,6 +15,8 @@ struct BufferLife {
   Lifetime needed;  // from the first access to its elements to the last
   // How many runs of the `alloc` can be live together: more than one if a loop carries it.
   int copies = 1;
+  // How many branches and loops it may enter and come out of. Any of them may free it instead.
+  int regions_passed = 0;
   bool carried = false;   // some loop carries it
   bool returned = false;  // it may be a result
 };

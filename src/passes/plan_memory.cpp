@@ -17,9 +17,23 @@ using namespace ir;
 // A call pays for the whole arena, so a buffer that it may never reach must not be much larger than
 // this, or than a tensor that the call has anyway.
 constexpr std::int64_t largest_conditional_bytes = std::int64_t{64} << 20;
+// A branch is skipped far more often than a loop, and past this the pool's cost does not show.
+constexpr std::int64_t largest_branch_bytes = std::int64_t{1} << 20;
 constexpr std::int64_t largest_static_bytes = std::int64_t{1} << 40;
+// The arena keeps a place for as long as any path needs it. Along a chain of branches or loops that
+// may each pass a buffer on or replace it, that would be a place for every link.
+constexpr int max_regions_passed = 1;
 // For all the distinct symbolic sizes together, since an offset may add them all up.
 constexpr std::int64_t max_symbolic_length = 600;
+
+std::int64_t largest_constant_bytes(const Block& block) {
+  for (const Operation* holder = block.parent; holder != nullptr; holder = holder->parent->parent) {
+    if (holder->opcode == Opcode::if_) {
+      return largest_branch_bytes;
+    }
+  }
+  return block.unconditional ? largest_static_bytes : largest_conditional_bytes;
+}
 
 class MemoryPlanner : public Rewriter {
  public:
@@ -70,7 +84,7 @@ class MemoryPlanner : public Rewriter {
     const std::optional<analysis::BufferLife> life = analysis::life_of(alloc, aliases_);
     // A carried buffer that ends up as a result is copied out of the arena.
     const bool result = life && life->returned && !life->carried;
-    if (!life || result || !is_plannable(buffer)) {
+    if (!life || result || life->regions_passed > max_regions_passed || !is_plannable(buffer)) {
       place.pooled = !result || !aliases_.successors(buffer).empty();
       return std::nullopt;
     }
@@ -81,8 +95,7 @@ class MemoryPlanner : public Rewriter {
   bool is_plannable(const Value& buffer) {
     const Size bytes = buffer.type.bytes();
     if (const auto constant = bytes.constant()) {
-      return *constant <=
-             (buffer.block->unconditional ? largest_static_bytes : largest_conditional_bytes);
+      return *constant <= largest_constant_bytes(*buffer.block);
     }
     if (!source().known_at_entry(bytes) || (!buffer.block->unconditional && !is_modest(bytes))) {
       return false;

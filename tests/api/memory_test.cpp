@@ -58,6 +58,30 @@ TEST_CASE("a tensor that grows in a loop comes from the pool, which the next cal
   CHECK(f.stats().allocations == 0);
 }
 
+TEST_CASE("peak bytes do not grow along a chain of branches or of loops") {
+  // What comes before and after the name of a link's input.
+  using Link = std::pair<const char*, const char*>;
+  for (const Link& link :
+       {Link{"if %c { %t = mul(%x, -1) yield %t } else { yield ", " }"},
+        Link{"for %i in range(0, %n, 1) carry(%b = ", ") { %t = neg(%b) yield %t }"}}) {
+    const auto peak = [&](int links) {
+      std::string text = "func @f(%x: f32[N, 16], %c: bool, %n: i64) { %a0 = neg(%x)\n";
+      for (int each = 0; each < links; ++each) {
+        text += "%a" + std::to_string(each + 1) + " = " + link.first + "%a" + std::to_string(each) +
+                link.second + "\n";
+      }
+      const Executable f =
+          compile(parse(text + "%y = neg(%a" + std::to_string(links) + ") return %y }"));
+      for (int round = 0; round < 2; ++round) {
+        CHECK(values(f({ones(100), true, 3L})[0]).back() == 1);
+      }
+      CHECK(f.stats().allocations == 0);
+      return f.stats().peak_bytes;
+    };
+    CHECK(peak(12) == peak(4));
+  }
+}
+
 TEST_CASE("peak bytes are this call's need, and trim gives the kept arena back") {
   const auto allocator = std::make_shared<CountingAllocator>();
   const Executable f = compile(parse(two_products), {.allocator = allocator});
@@ -89,6 +113,12 @@ TEST_CASE("a size in a branch that is not taken is neither checked nor paid for"
     f({false, size});
     CHECK(f.stats().peak_bytes == 0);
     CHECK_THROWS_AS(f({true, size}), RunError);
+  }
+  const Executable fixed =
+      compile(parse("func @f(%c: bool) { if %c { %t = alloc() : u8[4000000] full(0, out=%t) } }"));
+  for (const bool taken : {false, true}) {
+    fixed({taken});
+    CHECK(fixed.stats().peak_bytes == (taken ? 4000000 : 0));
   }
 }
 
