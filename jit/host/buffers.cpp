@@ -8,20 +8,20 @@
 namespace hostjit::jit::host {
 namespace {
 
-// The bytes of the results that every call makes, as far as the arguments tell.
-std::vector<ir::Size> certain_result_bytes(const ir::Function& function) {
+// The buffers that every call returns, and whose sizes the arguments fix.
+ir::Values certain_results(const ir::Function& function) {
   std::set<std::uint32_t> seen;
-  std::vector<ir::Size> sizes;
+  ir::Values buffers;
   for (const ir::Value* result : function.body().terminator().operands) {
     while (result->producer != nullptr && result->producer->category() == ir::Category::view) {
       result = result->producer->operands.front();
     }
     if (result->is(ir::Opcode::alloc) && function.known_at_entry(result->type.bytes()) &&
         seen.insert(result->id).second) {
-      sizes.push_back(result->type.bytes());
+      buffers.push_back(result);
     }
   }
-  return sizes;
+  return buffers;
 }
 
 }  // namespace
@@ -44,14 +44,14 @@ void Buffers::reserve() {
       bytes = emitter_.extreme(true, bytes, emitter_.size(end));
     }
   }
-  const std::vector<ir::Size> results = certain_result_bytes(function);
+  const ir::Values results = certain_results(function);
   if (ends.empty() && results.empty()) {
     return;
   }
-  emitter_.locate(function.body().terminator().location);
   llvm::Value* result_bytes = nullptr;
-  for (const ir::Size size : results) {
-    llvm::Value* more = emitter_.size(size);
+  for (const ir::Value* result : results) {
+    emitter_.locate(result->producer->location);
+    llvm::Value* more = emitter_.size(result->type.bytes());
     result_bytes = result_bytes != nullptr
                        ? emitter_.checked(llvm::Intrinsic::sadd_with_overflow, result_bytes, more)
                        : more;
