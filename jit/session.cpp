@@ -118,6 +118,7 @@ CodeGenerator::CodeGenerator(Effort effort) : effort_(effort) {
   machine_ = check(target.createTargetMachine());
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the session exists, since the constructor used it
 CodeGenerator::~CodeGenerator() {
   const std::scoped_lock lock(session().lending);
   session().idle_machines[static_cast<std::size_t>(effort_)].push_back(std::move(machine_));
@@ -142,6 +143,7 @@ std::string CodeGenerator::assembly(llvm::Module& module) {
 LoadedObjects::LoadedObjects()
     : library_(&check(session().jit->createJITDylib(std::to_string(session().libraries++)))) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the session exists, since the constructor used it
 LoadedObjects::~LoadedObjects() {
   const std::scoped_lock lock(session().linking);
   orc::ExecutionSession& execution = session().jit->getExecutionSession();

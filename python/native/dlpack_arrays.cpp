@@ -63,7 +63,7 @@ Content* open_capsule(nb::handle capsule, const char* name) {
 struct Export {
   Tensor tensor;
   PyObject* keeper;
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed{.dl_tensor = {.device = {kDLCPU, 0}}};
 };
 
 // May run on any thread, and after Python has ended.

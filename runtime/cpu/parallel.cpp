@@ -47,7 +47,7 @@ int team_size(const Context& context) {
 
 // A thread gets the same range on every call, and so finds its part of the data in its own cache.
 void run_share(Job& job) {
-  happens_after(&job.kernel);
+  happens_after(&job.items);
   // OpenMP may give fewer threads than were asked for.
   const std::int64_t shares = std::min<std::int64_t>(job.shares, omp_get_num_threads());
   const std::int64_t share = omp_get_thread_num();
@@ -64,7 +64,7 @@ void run_share(Job& job) {
 
 // Not instrumented: the compiler hands `job` to the team through memory that no annotation covers.
 __attribute__((no_sanitize("thread"))) void run_team(Job& job, int threads) {
-  happens_before(&job.kernel);
+  happens_before(&job.items);
 #pragma omp parallel num_threads(threads)
   run_share(job);
   happens_after(&job.status);

@@ -94,7 +94,7 @@ const ir::Value& References::slot(const ir::Value& reference) {
   const ir::Operation* loop =
       reference.producer == nullptr && reference.is_tensor() ? reference.block->parent : nullptr;
   if (loop == nullptr) {
-    return reference;
+    return reference;  // NOLINT(bugprone-return-const-ref-from-parameter): the function owns it
   }
   return *loop->results[static_cast<std::size_t>(reference.index) -
                         (loop->opcode == Opcode::for_ ? 1 : 0)];

@@ -123,7 +123,7 @@ struct OperationSpec {
     return nullptr;
   }
   template <typename T>
-  T get(std::string_view name, T fallback = {}) const {
+  T get(std::string_view name, T fallback = {}) const {  // NOLINT(performance-*)
     const T* found = find<T>(name);
     return found != nullptr ? *found : fallback;
   }

@@ -14,8 +14,8 @@ namespace hostjit::passes {
 // Sees the function after each pass.
 using Observer = std::function<void(std::string_view pass, const ir::Function& function)>;
 
-// The passes of a compilation, in order, less `skipped`. Only optimisations can be skipped. Skipping
-// "assume-dense-arguments" gives the code for arguments of any strides.
+// The passes of a compilation, in order, less `skipped`. Only optimisations can be skipped.
+// Skipping "assume-dense-arguments" gives the code for arguments of any strides.
 std::vector<std::string> pipeline(std::span<const std::string> skipped = {});
 
 // The passes that can be skipped, each once.

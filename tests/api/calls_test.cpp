@@ -111,9 +111,11 @@ TEST_CASE("a loop's index may come close to the limits of i64") {
 }
 
 TEST_CASE("a result whose size overflows is reported where it is made") {
-  const Program program = parse("func @f(%n: i64) -> (f32[?]) {\n %y = full(0.0) : f32[%n]\n return %y }");
+  const Program program =
+      parse("func @f(%n: i64) -> (f32[?]) {\n %y = full(0.0) : f32[%n]\n return %y }");
   for (const Engine engine : both_engines) {
-    check_contains(refusal([&] { compile(program, {.engine = engine})({INT64_MAX}); }), "<text>:2:");
+    check_contains(refusal([&] { compile(program, {.engine = engine})({INT64_MAX}); }),
+                   "<text>:2:");
   }
 }
 
