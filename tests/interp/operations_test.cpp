@@ -93,7 +93,7 @@ TEST_CASE("a reshape is a view exactly when some strides can show it") {
   const Shape steps{-2, -1, 0, 1, 2, 3, 6};
   std::vector<std::byte> memory(256);
   for (const Shape& from : shapes) {
-    for (std::size_t choice = 0; choice < 7 * 7 * 7; ++choice) {
+    for (std::size_t choice = 0; choice < std::size_t{7} * 7 * 7; ++choice) {
       const Shape strides{steps[choice % 7], steps[choice / 7 % 7], steps[choice / 49]};
       const Tensor tensor(DType::u8, &memory[128], from, strides);
       const std::vector<std::byte*> addresses = addresses_of(tensor);

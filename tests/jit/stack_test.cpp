@@ -138,7 +138,7 @@ TEST_CASE("allocas past the stack budget come from the heap") {
     on_small_stack([&] {
       for (const std::int64_t size : {1, 2048, 100'000}) {
         CHECK(std::get<std::int64_t>(f({3L, size})[0]) == 3 * (39 + 7));
-        CHECK(f.stats().peak_bytes == 40 * 8 * (2048 + size));
+        CHECK(f.stats().peak_bytes == (2048 + size) * 8 * 40);
         CHECK(f.stats().live_bytes == 0);
       }
       for (const std::int64_t size : {-1L, INT64_MIN, 1L << 50, 1L << 61}) {

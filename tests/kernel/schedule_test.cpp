@@ -19,6 +19,7 @@ struct Lowered {
 
   std::string extents() const {
     std::vector<std::string> words;
+    words.reserve(kernel.extents.size());
     for (const ir::Size extent : kernel.extents) {
       words.push_back(function->to_string(extent));
     }

@@ -191,7 +191,7 @@ std::vector<Carried> plan_carried(Draft& draft) {
 
 Item next_value(Draft& draft, const Carried& carried) {
   const Item current = carried.named(carried.contract.name);
-  const Item next = yielded(draft, current);
+  Item next = yielded(draft, current);
   if (carried.change == Carried::Change::none) {
     return next;
   }

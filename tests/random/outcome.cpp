@@ -125,6 +125,7 @@ std::optional<std::string> difference(const Outcome::Contents& expected,
 Outcome observe_call(const Sample& sample, const Call& call, const Runner& run,
                      CheckingAllocator& allocator) {
   std::vector<Tensor> storages;
+  storages.reserve(call.storages.size());
   for (const Tensor& storage : call.storages) {
     storages.push_back(storage.clone());
   }

@@ -90,6 +90,7 @@ TEST_CASE("the math functions") {
 
 TEST_CASE("casts between all dtypes") {
   std::vector<std::string> casts;
+  casts.reserve(std::size(all_dtypes));
   for (const DType dtype : all_dtypes) {
     casts.push_back(fmt::format("cast(%a, dtype={})", name_of(dtype)));
   }

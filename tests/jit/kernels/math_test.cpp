@@ -52,11 +52,11 @@ double error_of(const Function& function, float x, float actual) {
   const double exact = function.exact(x);
   const auto rounded = static_cast<float>(exact);
   if (std::isnan(exact) || std::isnan(actual)) {
-    return std::isnan(exact) && std::isnan(actual) ? 0 : infinity;
+    return std::isnan(exact) && std::isnan(actual) ? 0 : HUGE_VAL;
   }
   if (std::signbit(actual) != std::signbit(rounded) || std::isinf(rounded)) {
     return std::bit_cast<std::uint32_t>(actual) == std::bit_cast<std::uint32_t>(rounded) ? 0
-                                                                                         : infinity;
+                                                                                         : HUGE_VAL;
   }
   const double scale = std::max({std::abs(exact), std::abs(function.least_scale(x)), 0x1p-126});
   return std::abs(actual - exact) / std::ldexp(1.0, std::min(std::ilogb(scale), 128) - 23);
