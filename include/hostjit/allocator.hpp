@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "hostjit/export.hpp"
+#include "hostjit/tensor.hpp"
 
 namespace hostjit {
 
@@ -13,6 +14,10 @@ class HOSTJIT_API Allocator {
   struct Request {
     std::size_t bytes;  // never zero, and a multiple of `alignment`
     std::size_t alignment;
+    Device device = {};
+    // On a GPU: the memory is used on this stream from `allocate` on, and work that uses it may
+    // still be queued there at `release`.
+    Stream stream = nullptr;
   };
 
   virtual ~Allocator() = default;

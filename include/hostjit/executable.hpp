@@ -22,8 +22,19 @@ enum class Engine : std::uint8_t { jit, interp };
 // How an `alloca` of static size gets its stack. One of dynamic size always takes `stacksave`.
 enum class AllocaLowering : std::uint8_t { automatic, hoist, stacksave };
 
+struct CudaOptions {
+  // Replay repeated stretches of launches as CUDA graphs.
+  bool graphs = true;
+  // Let cuBLAS round the operands of `f32` products to TF32.
+  bool tf32 = false;
+  // Wait for the stream at the end of each call, so that the call itself reports a bad index.
+  bool checked = false;
+  // What `emit_code` writes PTX for, such as "sm_90". `compile` asks the device.
+  std::string architecture = "sm_80";
+};
+
 struct Options {
-  std::string device = "cpu";
+  std::string device = "cpu";  // or "cuda", "cuda:1"
   Engine engine = Engine::jit;
   AllocaLowering alloca_lowering = AllocaLowering::automatic;
   // The most threads that one call uses. 0: as many as OpenMP offers the calling thread.
@@ -34,6 +45,13 @@ struct Options {
   std::vector<std::string> skip_passes;
   // Where temporaries and results come from. Null: the C library.
   std::shared_ptr<Allocator> allocator;
+  CudaOptions cuda;
+};
+
+// What may differ from one call to the next.
+struct CallOptions {
+  // Where a call on a GPU queues its work.
+  Stream stream = nullptr;
 };
 
 struct Stats {
@@ -55,6 +73,7 @@ class HOSTJIT_API Executable {
   std::vector<Datum> operator()(std::initializer_list<Datum> arguments) const {
     return (*this)(std::span(arguments.begin(), arguments.size()));
   }
+  std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options) const;
 
   // The program as it was given to `compile`.
   const Program& program() const;

@@ -22,7 +22,7 @@ HOSTJIT_API std::vector<std::string> optional_pass_names();
 // The program after these passes. Its ownership is verified first.
 HOSTJIT_API Program run_passes(const Program& program, std::span<const std::string> passes);
 
-enum class CodeFormat : std::uint8_t { llvm, assembly };
+enum class CodeFormat : std::uint8_t { llvm, assembly, ptx };
 
 // The code that `compile` makes for dense arguments.
 HOSTJIT_API std::string emit_code(const Program& program, CodeFormat format,

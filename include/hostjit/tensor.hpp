@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 
@@ -24,15 +25,33 @@ HOSTJIT_API std::int64_t size_of(DType dtype);
 
 inline constexpr std::size_t max_rank = 12;
 
-// A strided view of host memory. Copies share the memory. Strides count elements, and may be zero
+// Where memory lies, and where code runs.
+struct Device {
+  enum class Kind : std::uint8_t { cpu, cuda };
+
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  bool is_cpu() const { return kind == Kind::cpu; }
+  friend bool operator==(const Device&, const Device&) = default;
+};
+
+// "cpu" or "cuda:1".
+HOSTJIT_API std::string name_of(Device device);
+
+// A `CUstream`, of the device's primary context. Null is the legacy default stream.
+using Stream = void*;
+
+// A strided view of memory. Copies share the memory. Strides count elements, and may be zero
 // or negative.
 class HOSTJIT_API Tensor {
  public:
   // Views `data`; empty `strides` mean row-major. `owner`, if given, keeps the memory alive.
   Tensor(DType dtype, void* data, std::span<const std::int64_t> shape,
-         std::span<const std::int64_t> strides = {}, std::shared_ptr<void> owner = {});
+         std::span<const std::int64_t> strides = {}, std::shared_ptr<void> owner = {},
+         Device device = {});
 
-  // A row-major tensor with new, uninitialised memory.
+  // A row-major tensor with new, uninitialised host memory.
   static Tensor empty(DType dtype, std::span<const std::int64_t> shape);
 
   DType dtype() const { return dtype_; }
@@ -41,11 +60,12 @@ class HOSTJIT_API Tensor {
   std::span<const std::int64_t> strides() const { return {strides_.data(), rank_}; }
   void* data() const { return data_; }
   const std::shared_ptr<void>& owner() const { return owner_; }
+  Device device() const { return device_; }
   std::int64_t element_count() const;
 
   // Whether the elements lie in row-major order with no gaps.
   bool is_dense() const;
-  // A row-major copy in new memory.
+  // A row-major copy of a host tensor, in new memory.
   Tensor clone() const;
 
  private:
@@ -55,6 +75,7 @@ class HOSTJIT_API Tensor {
   std::array<std::int64_t, max_rank> shape_{};
   std::array<std::int64_t, max_rank> strides_{};
   std::shared_ptr<void> owner_;
+  Device device_;
 };
 
 // An argument or a result: a tensor, or one of the scalars `i64`, `f64` and `bool`.

@@ -23,8 +23,7 @@ void report_status(Emitter& emitter, const ir::Operation& operation, llvm::Value
                    runtime::KernelStatus kind) {
   const bool indexing = kind == runtime::index_out_of_range;
   std::optional<Failure> failure;
-  for (const ir::Operation* member :
-       operation.blocks.empty() ? std::vector{&operation} : operation.blocks.front()->operations) {
+  for (const ir::Operation* member : operation.members()) {
     if (!may_fail_on_data(*member) ||
         (member->category() == ir::Category::elementwise) == indexing) {
       continue;

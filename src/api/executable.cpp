@@ -64,14 +64,15 @@ class Executable::State {
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
-  std::vector<Datum> call(std::span<const Datum> arguments, Stats& stats) {
+  std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
+                          Stats& stats) {
     stats = {};
     check_arguments(function(), arguments);
     if (as_written_ != nullptr) {
       return interp::run(*as_written_, arguments, {options_.allocator, options_.memory_limit},
                          stats);
     }
-    return (are_dense(function(), arguments) ? *dense_ : general()).call(arguments, stats);
+    return (are_dense(function(), arguments) ? *dense_ : general()).call(arguments, options, stats);
   }
 
   const Program& program() const { return program_; }
@@ -106,7 +107,12 @@ class Executable::State {
 };
 
 std::vector<Datum> Executable::operator()(std::span<const Datum> arguments) const {
-  return state_->call(arguments, last_calls().of(state_));
+  return call(arguments, {});
+}
+
+std::vector<Datum> Executable::call(std::span<const Datum> arguments,
+                                    const CallOptions& options) const {
+  return state_->call(arguments, options, last_calls().of(state_));
 }
 
 const Program& Executable::program() const { return state_->program(); }

@@ -198,7 +198,8 @@ NativeFunction::~NativeFunction() {
   }
 }
 
-std::vector<Datum> NativeFunction::call(std::span<const Datum> arguments, Stats& stats) const {
+std::vector<Datum> NativeFunction::call(std::span<const Datum> arguments,
+                                        const CallOptions& /*options*/, Stats& stats) const {
   return Call(*this, stats).run(arguments);
 }
 

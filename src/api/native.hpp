@@ -22,7 +22,8 @@ class NativeFunction {
 
   // The arguments' count, kinds, dtypes and ranks have been checked, and those that `lowered` calls
   // `dense` are. Fills in the per-call part of `stats`, also when it throws.
-  std::vector<Datum> call(std::span<const Datum> arguments, Stats& stats) const;
+  std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
+                          Stats& stats) const;
 
   std::int64_t kernel_count() const;
 

@@ -54,9 +54,13 @@ std::optional<DType> dtype_named(std::string_view name) {
 
 std::int64_t size_of(DType dtype) { return dtypes[static_cast<std::size_t>(dtype)].bytes; }
 
+std::string name_of(Device device) {
+  return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
 Tensor::Tensor(DType dtype, void* data, std::span<const std::int64_t> shape,
-               std::span<const std::int64_t> strides, std::shared_ptr<void> owner)
-    : dtype_(dtype), rank_(shape.size()), data_(data), owner_(std::move(owner)) {
+               std::span<const std::int64_t> strides, std::shared_ptr<void> owner, Device device)
+    : dtype_(dtype), rank_(shape.size()), data_(data), owner_(std::move(owner)), device_(device) {
   if (rank_ > max_rank) {
     throw ArgumentError(fmt::format("a tensor has rank {}, but the limit is {}", rank_, max_rank));
   }
@@ -108,6 +112,10 @@ bool Tensor::is_dense() const {
 }
 
 Tensor Tensor::clone() const {
+  if (!device_.is_cpu()) {
+    throw ArgumentError(fmt::format(
+        "a tensor on {} is given where host memory is needed; copy it first", name_of(device_)));
+  }
   Tensor copy = empty(dtype_, shape());
   if (element_count() == 0) {
     return copy;

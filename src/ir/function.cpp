@@ -29,6 +29,14 @@ std::int64_t OperationSpec::integer(std::string_view name, std::int64_t fallback
   return get<Size>(name, fallback).constant().value_or(fallback);
 }
 
+bool Operation::is_grouped() const {
+  return parent->parent != nullptr && parent->parent->opcode == Opcode::fused;
+}
+
+std::vector<const Operation*> Operation::members() const {
+  return opcode == Opcode::fused ? blocks.front()->operations : std::vector{this};
+}
+
 std::span<const Value* const> Operation::initial_values() const {
   return std::span(operands).subspan(opcode == Opcode::for_ ? 3 : 0);
 }

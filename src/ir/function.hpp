@@ -21,6 +21,7 @@
 namespace hostjit::ir {
 
 struct Block;
+struct Declaration;
 struct Operation;
 
 // An operand that is written in place: a literal or, for `i64`, any size expression.
@@ -109,6 +110,7 @@ struct OperationSpec {
   std::vector<std::optional<Annotation>> annotations = {};
   std::shared_ptr<const Weight> weight = nullptr;
   Location location = {};
+  std::shared_ptr<const Declaration> callee = nullptr;  // of `call` and `launch`
 
   const OperationInfo& info() const { return ir::info(opcode); }
   Category category() const { return info().category; }
@@ -161,6 +163,10 @@ struct Operation : OperationSpec {
   const Type& made_type() const { return (outs.empty() ? results : outs).front()->type; }
   bool is_loop() const { return opcode == Opcode::for_ || opcode == Opcode::while_; }
   bool contains(const Operation& other) const { return id < other.id && other.id < end_id; }
+  // Whether it lies in a `fused`.
+  bool is_grouped() const;
+  // The operations of a `fused`, its `yield` too; of any other operation, itself.
+  std::vector<const Operation*> members() const;
   // A loop's first values for what it carries.
   std::span<const Value* const> initial_values() const;
 };

@@ -1,6 +1,7 @@
 #include "ir/operations.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "ir/rules.hpp"
 
@@ -29,7 +30,7 @@ std::vector<OperationInfo> make_table() {
   const AttributeSpec shape{"shape", K::sizes, required};
   const AttributeSpec index{"index", K::size, required};
   const AttributeSpec order{"order", K::integers};
-  std::vector<OperationInfo> table{
+  return {
       elementwise(O::add, "add", 2, same),
       elementwise(O::sub, "sub", 2, numeric),
       elementwise(O::mul, "mul", 2, same),
@@ -139,8 +140,6 @@ std::vector<OperationInfo> make_table() {
       {O::cond, "cond", C::terminator, 1, 1},
       {O::return_, "return", C::terminator, 0, many},
   };
-  std::ranges::sort(table, {}, &OperationInfo::opcode);
-  return table;
 }
 
 }  // namespace
@@ -151,7 +150,14 @@ std::span<const OperationInfo> all_operations() {
 }
 
 const OperationInfo& info(Opcode opcode) {
-  return all_operations()[static_cast<std::size_t>(opcode)];
+  static const auto by_opcode = [] {
+    std::array<const OperationInfo*, static_cast<std::size_t>(Opcode::return_) + 1> rows{};
+    for (const OperationInfo& row : all_operations()) {
+      rows[static_cast<std::size_t>(row.opcode)] = &row;
+    }
+    return rows;
+  }();
+  return *by_opcode[static_cast<std::size_t>(opcode)];
 }
 
 std::optional<Opcode> opcode_named(std::string_view name) {

@@ -13,13 +13,15 @@ enum class Opcode : std::uint8_t {
   // clang-format off
   add, sub, mul, div, floordiv, rem, pow, neg, abs, exp, log, sqrt, rsqrt, tanh, erf, sigmoid, relu,
   gelu, sin, cos, maximum, minimum, eq, ne, lt, le, gt, ge, and_, or_, not_, where, cast, copy,
-  sum, mean, amax, amin, argmax, softmax, cumsum, layer_norm,
+  floor, ceil, round, trunc, fmod, atan2, copysign, log1p, expm1, xor_, shift_left, shift_right,
+  sum, mean, prod, amax, amin, argmax, softmax, cumsum, layer_norm,
   matmul, linear,
-  reshape, view, permute, slice, select, expand, shard,
-  full, arange, concat, index_select, index,
+  reshape, view, permute, slice, select, expand, shard, unfold,
+  full, arange, concat, index_select, index, index_put, argsort, attention,
+  all_reduce, all_gather, reduce_scatter, broadcast, rank, world_size,
   size, item, load, viewable,
-  constant, alloc, alloca, retain, dealloc, store, assert_,
-  fused, if_, for_, while_, alloca_scope,
+  constant, alloc, alloca, retain, dealloc, store, scatter, assert_, call, launch,
+  fused, lane0, if_, for_, while_, stream_for, alloca_scope,
   yield, cond, return_,
   // clang-format on
 };

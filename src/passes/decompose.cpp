@@ -24,12 +24,12 @@ std::vector<Size> first_dims(int count) {
 
 class Decomposer : public Rewriter {
  public:
-  explicit Decomposer(const Function& source) : Rewriter(source), aliases_(source) {}
+  Decomposer(const Function& source, const Target& target)
+      : Rewriter(source), aliases_(source), target_(target) {}
 
  private:
   void rewrite(const Operation& operation) override {
-    const Operation* holder = operation.parent->parent;
-    const bool grouped = holder != nullptr && holder->opcode == Opcode::fused;
+    const bool grouped = operation.is_grouped();
     if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
     } else if (operation.opcode == Opcode::concat && !grouped) {
@@ -169,10 +169,13 @@ class Decomposer : public Rewriter {
   }
 
   analysis::Aliases aliases_;
+  Target target_;
 };
 
 }  // namespace
 
-FunctionPtr decompose(const Function& function) { return Decomposer(function).run(); }
+FunctionPtr decompose(const Function& function, const Target& target) {
+  return Decomposer(function, target).run();
+}
 
 }  // namespace hostjit::passes

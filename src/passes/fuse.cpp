@@ -26,13 +26,13 @@ struct Group {
 
 class Fuser : public Rewriter {
  public:
-  explicit Fuser(const Function& source)
+  Fuser(const Function& source, const Target& target)
       : Rewriter(source), aliases_(source), group_of_(source.operations().size()) {
     for (auto operation = source.operations().rbegin(); operation != source.operations().rend();
          ++operation) {
-      const Operation* holder = operation->parent->parent;
-      if (analysis::is_kernel_operation(*operation) &&
-          (holder == nullptr || holder->opcode != Opcode::fused) && !join(*operation)) {
+      const bool by_library = target.gpu && operation->category() == Category::matrix;
+      if (analysis::is_kernel_operation(*operation) && !by_library && !operation->is_grouped() &&
+          !join(*operation)) {
         group_of_[operation->id] = &groups_.emplace_back(
             Group{analysis::Domain(*operation), {&*operation}, {&*operation}});
       }
@@ -114,6 +114,8 @@ class Fuser : public Rewriter {
 
 }  // namespace
 
-FunctionPtr fuse(const Function& function) { return Fuser(function).run(); }
+FunctionPtr fuse(const Function& function, const Target& target) {
+  return Fuser(function, target).run();
+}
 
 }  // namespace hostjit::passes

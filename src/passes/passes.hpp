@@ -9,6 +9,11 @@ namespace hostjit::passes {
 
 using FunctionPtr = std::unique_ptr<ir::Function>;
 
+// What the function is being compiled for.
+struct Target {
+  bool gpu = false;
+};
+
 // Marks every tensor parameter `dense`.
 FunctionPtr assume_dense_arguments(const ir::Function& function);
 // Drops what an earlier compilation assumed or planned: `dense`, and the places of buffers.
@@ -16,12 +21,12 @@ FunctionPtr forget_assumptions(const ir::Function& function);
 // Marks the carried tensors that are row-major in every iteration.
 FunctionPtr infer_layouts(const ir::Function& function);
 // Leaves only operations that a kernel, BLAS or host arithmetic can do.
-FunctionPtr decompose(const ir::Function& function);
+FunctionPtr decompose(const ir::Function& function, const Target& target);
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function);
 FunctionPtr drop_unused(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);
-FunctionPtr fuse(const ir::Function& function);
+FunctionPtr fuse(const ir::Function& function, const Target& target);
 // Gives every computing operation destinations that do not overlap its operands.
 FunctionPtr insert_allocs(const ir::Function& function);
 FunctionPtr insert_deallocs(const ir::Function& function);

@@ -15,11 +15,17 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  FunctionPtr (*run)(const ir::Function&);  // null for the one that only checks
+  FunctionPtr (*run)(const ir::Function&, const Target&);  // null for the one that only checks
   bool optional;
   // If set, the pass changes only functions that have such an operation, and is not run on others.
   bool (*concerns)(const ir::Operation&) = nullptr;
 };
+
+// A pass that does the same for every target.
+template <FunctionPtr (*pass)(const ir::Function&)>
+FunctionPtr anywhere(const ir::Function& function, const Target& /*target*/) {
+  return pass(function);
+}
 
 bool is_loop(const ir::Operation& operation) { return operation.is_loop(); }
 
@@ -35,25 +41,25 @@ constexpr bool needed = false;
 constexpr bool optional = true;
 
 constexpr auto passes = std::to_array<Pass>({
-    {"forget-assumptions", forget_assumptions, needed},
-    {"assume-dense-arguments", assume_dense_arguments, optional},
-    {"inline-scopes", inline_scopes, optional, is_scope},
+    {"forget-assumptions", anywhere<forget_assumptions>, needed},
+    {"assume-dense-arguments", anywhere<assume_dense_arguments>, optional},
+    {"inline-scopes", anywhere<inline_scopes>, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
-    {"simplify", simplify, optional},
+    {"simplify", anywhere<simplify>, optional},
     // Known strides settle which reshapes are views.
-    {"infer-layouts", infer_layouts, optional, is_loop},
+    {"infer-layouts", anywhere<infer_layouts>, optional, is_loop},
     {"decompose", decompose, needed},
     // Again, for the casts and transposes of constants that `decompose` makes.
-    {"simplify", simplify, optional},
-    {"hoist-invariants", hoist_invariants, optional, is_loop},
+    {"simplify", anywhere<simplify>, optional},
+    {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
     {"fuse", fuse, optional},
-    {"insert-allocs", insert_allocs, needed},
-    {"insert-deallocs", insert_deallocs, needed},
+    {"insert-allocs", anywhere<insert_allocs>, needed},
+    {"insert-deallocs", anywhere<insert_deallocs>, needed},
     {"verify-ownership", nullptr, needed},
     // These three read lifetimes off the deallocs.
-    {"reuse-buffers", reuse_buffers, optional},
-    {"promote-allocas", promote_allocas, optional, is_static_alloc},
-    {"plan-memory", plan_memory, optional},
+    {"reuse-buffers", anywhere<reuse_buffers>, optional},
+    {"promote-allocas", anywhere<promote_allocas>, optional, is_static_alloc},
+    {"plan-memory", anywhere<plan_memory>, optional},
 });
 
 const Pass& pass_named(const std::string& name) {
@@ -67,7 +73,8 @@ const Pass& pass_named(const std::string& name) {
 
 // Only a function with all its deallocs tells when its buffers die.
 bool reads_lifetimes(const Pass& pass) {
-  return pass.run == reuse_buffers || pass.run == promote_allocas || pass.run == plan_memory;
+  return pass.name == "reuse-buffers" || pass.name == "promote-allocas" ||
+         pass.name == "plan-memory";
 }
 
 }  // namespace
@@ -98,7 +105,7 @@ std::vector<std::string> optimisations() {
 }
 
 FunctionPtr run(const ir::Function& function, std::span<const std::string> names,
-                const Observer& observe) {
+                const Observer& observe, const Target& target) {
   // First, before a pass can erase the user's fault.
   analysis::verify_ownership(function, analysis::Deallocs::as_written);
   analysis::Deallocs deallocs = analysis::Deallocs::as_written;
@@ -112,8 +119,8 @@ FunctionPtr run(const ir::Function& function, std::span<const std::string> names
         analysis::verify_ownership(current, deallocs);
       } else if (pass.concerns == nullptr ||
                  std::ranges::any_of(current.operations(), pass.concerns)) {
-        latest = pass.run(current);
-        const bool complete = pass.run == insert_deallocs ||
+        latest = pass.run(current, target);
+        const bool complete = pass.name == "insert-deallocs" ||
                               (reads_lifetimes(pass) && deallocs == analysis::Deallocs::complete);
         deallocs = complete ? analysis::Deallocs::complete : analysis::Deallocs::as_written;
       }

@@ -23,6 +23,6 @@ std::vector<std::string> optimisations();
 
 // Verifies the ownership of `function` as written, then runs the named passes.
 FunctionPtr run(const ir::Function& function, std::span<const std::string> names,
-                const Observer& observe = {});
+                const Observer& observe = {}, const Target& target = {});
 
 }  // namespace hostjit::passes
