@@ -24,7 +24,8 @@ ScalarResult emit_scalar_operation(llvm::IRBuilder<>& builder, const ir::Operati
   }
   const bool approximate = operation.get<std::string>("approximate") == "tanh";
   Value* value = emit_element(builder, {opcode, dtype, approximate}, converted);
-  if (is_float(dtype) || (opcode != Opcode::floordiv && opcode != Opcode::rem)) {
+  if (is_float(dtype) ||
+      (opcode != Opcode::floordiv && opcode != Opcode::rem && opcode != Opcode::fmod)) {
     return {value, nullptr};
   }
   Value* failed = builder.CreateIsNull(converted[1]);

@@ -83,7 +83,7 @@ Value* narrow_to_f16(IRBuilder<>& builder, Value* value) {
 }
 
 Value* widen_half(IRBuilder<>& builder, Value* value, DType dtype, bool converts_f16) {
-  if (dtype == DType::f16 && converts_f16) {
+  if (dtype == DType::f16 && (converts_f16 || targets_gpu(builder))) {
     Value* half = builder.CreateBitCast(value, shaped_like(value, builder.getHalfTy()));
     return builder.CreateFPExt(half, shaped_like(value, builder.getFloatTy()));
   }
@@ -94,16 +94,17 @@ Value* widen_half(IRBuilder<>& builder, Value* value, DType dtype, bool converts
 
 Value* narrow_to_half(IRBuilder<>& builder, Value* value, DType dtype, bool converts_f16) {
   llvm::Type* type = shaped_like(value, builder.getInt16Ty());
-  if (dtype == DType::bf16) {
+  if (dtype == DType::bf16 && !targets_gpu(builder)) {
     Value* rounded = round_off(builder, bits_of_float(builder, value), 16);
     Value* is_nan = builder.CreateFCmpUNO(value, value);
     return builder.CreateTrunc(builder.CreateSelect(is_nan, integer_like(rounded, 0x7FC0), rounded),
                                type);
   }
-  if (converts_f16) {
+  if (converts_f16 || targets_gpu(builder)) {
     // The fence keeps LLVM from merging this with an earlier conversion, into a library call.
     Value* fenced = builder.CreateArithmeticFence(value, value->getType());
-    Value* half = builder.CreateFPTrunc(fenced, shaped_like(value, builder.getHalfTy()));
+    llvm::Type* narrow = dtype == DType::f16 ? builder.getHalfTy() : builder.getBFloatTy();
+    Value* half = builder.CreateFPTrunc(fenced, shaped_like(value, narrow));
     return builder.CreateBitCast(half, type);
   }
   return builder.CreateTrunc(narrow_to_f16(builder, value), type);
@@ -142,7 +143,7 @@ Value* compare(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* left, Va
 Value* divide_reals(IRBuilder<>& builder, Opcode opcode, Value* left, Value* right) {
   Value* zero = real_like(left, 0);
   Value* one = real_like(left, 1);
-  Value* remainder = builder.CreateFRem(left, right);
+  Value* remainder = emit_math(builder, {Opcode::fmod}, left, right);
   Value* signs_differ =
       builder.CreateXor(builder.CreateFCmpOLT(remainder, zero), builder.CreateFCmpOLT(right, zero));
   Value* overshot = builder.CreateAnd(builder.CreateFCmpUNE(remainder, zero), signs_differ);
@@ -167,13 +168,16 @@ Value* divide_integers(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* 
   Value* one = llvm::ConstantInt::get(left->getType(), 1);
   Value* divisor = builder.CreateSelect(builder.CreateICmpEQ(right, zero), one, right);
   if (!is_signed(dtype)) {
-    return opcode == Opcode::rem ? builder.CreateURem(left, divisor)
-                                 : builder.CreateUDiv(left, divisor);
+    return opcode == Opcode::floordiv ? builder.CreateUDiv(left, divisor)
+                                      : builder.CreateURem(left, divisor);
   }
   // The least integer over -1 would trap.
   Value* negates = builder.CreateICmpEQ(right, integer_like(right, -1));
   divisor = builder.CreateSelect(negates, one, divisor);
   Value* remainder = builder.CreateSRem(left, divisor);
+  if (opcode == Opcode::fmod) {
+    return remainder;
+  }
   Value* overshot =
       builder.CreateAnd(builder.CreateICmpNE(remainder, zero),
                         builder.CreateICmpSLT(builder.CreateXor(remainder, divisor), zero));
@@ -225,6 +229,19 @@ Value* integer_power(IRBuilder<>& builder, DType dtype, Value* base, Value* expo
   return emit_cast(builder, power, DType::i64, dtype);
 }
 
+// A negative count shifts every bit out, as one that is too large does.
+Value* shift(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* value, Value* count) {
+  Value* most = integer_like(count, 8 * size_of(dtype) - 1);
+  Value* fits = builder.CreateICmpULE(count, most);
+  Value* bounded = builder.CreateSelect(fits, count, most);
+  if (opcode == Opcode::shift_right && is_signed(dtype)) {
+    return builder.CreateAShr(value, bounded);
+  }
+  Value* moved = opcode == Opcode::shift_left ? builder.CreateShl(value, bounded)
+                                              : builder.CreateLShr(value, bounded);
+  return builder.CreateSelect(fits, moved, integer_like(value, 0));
+}
+
 Value* emit_real(IRBuilder<>& builder, const ElementOperation& operation, Value* left,
                  Value* right) {
   switch (operation.opcode) {
@@ -239,8 +256,16 @@ Value* emit_real(IRBuilder<>& builder, const ElementOperation& operation, Value*
     case Opcode::floordiv:
     case Opcode::rem:
       return divide_reals(builder, operation.opcode, left, right);
-    case Opcode::pow:
-      return emit_power(builder, left, right);
+    case Opcode::floor:
+      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::floor, left);
+    case Opcode::ceil:
+      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::ceil, left);
+    case Opcode::round:
+      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, left);
+    case Opcode::trunc:
+      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::trunc, left);
+    case Opcode::copysign:
+      return builder.CreateCopySign(left, right);
     case Opcode::neg:
       return builder.CreateFNeg(left);
     case Opcode::abs:
@@ -262,7 +287,7 @@ Value* emit_real(IRBuilder<>& builder, const ElementOperation& operation, Value*
                                   builder.CreateSelect(beaten, right, left));
     }
     default:
-      return emit_transcendental(builder, operation.opcode, operation.approximate, left);
+      return emit_math(builder, {operation.opcode, operation.approximate}, left, right);
   }
 }
 
@@ -281,6 +306,7 @@ Value* emit_integer(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* lef
                                      : builder.CreateMul(left, right);
     case Opcode::floordiv:
     case Opcode::rem:
+    case Opcode::fmod:
       return divide_integers(builder, opcode, dtype, left, right);
     case Opcode::pow:
       return integer_power(builder, dtype, left, right);
@@ -298,6 +324,16 @@ Value* emit_integer(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* lef
       return builder.CreateAnd(left, right);
     case Opcode::or_:
       return builder.CreateOr(left, right);
+    case Opcode::xor_:
+      return builder.CreateXor(left, right);
+    case Opcode::shift_left:
+    case Opcode::shift_right:
+      return shift(builder, opcode, dtype, left, right);
+    case Opcode::floor:
+    case Opcode::ceil:
+    case Opcode::round:
+    case Opcode::trunc:
+      return left;
     case Opcode::not_:
       return builder.CreateNot(left);
     default:

@@ -19,8 +19,9 @@ llvm::Value* to_memory(llvm::IRBuilder<>& builder, DType dtype, llvm::Value* val
 
 llvm::Value* emit_constant(llvm::IRBuilder<>& builder, DType dtype, Number value);
 
-// Converts as `write_element` does. `converts_f16`: the target has instructions for it; otherwise
-// it is integer arithmetic, since compiled code cannot count on the compiler's support library.
+// Converts as `write_element` does. `converts_f16`: the CPU has instructions for it, as every GPU
+// has; otherwise it is integer arithmetic, since compiled code cannot count on the compiler's
+// support library.
 llvm::Value* emit_cast(llvm::IRBuilder<>& builder, llvm::Value* value, DType from, DType to,
                        bool converts_f16 = false);
 

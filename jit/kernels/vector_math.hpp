@@ -1,5 +1,6 @@
-// The transcendental functions of the CPU. Those of f32 are inline code for scalars and vectors
-// alike, within the bounds that docs/kernels.md states. The rest call the C library, on scalars.
+// The functions of floats that no instruction computes. They are hostjit's own code, for scalars
+// and vectors, on the CPU and the GPU alike, within the bounds that docs/kernels.md states. Only a
+// single f64 on the CPU goes to the C library, so that host scalars give what Python's do.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>
@@ -8,11 +9,16 @@
 
 namespace hostjit::jit {
 
-// `exp`, `log`, `tanh`, `erf`, `sigmoid`, `gelu`, `sin` or `cos`. Only the last two, and only for
-// f32, add basic blocks.
-llvm::Value* emit_transcendental(llvm::IRBuilder<>& builder, ir::Opcode opcode, bool approximate,
-                                 llvm::Value* value);
+struct MathFunction {
+  ir::Opcode opcode;
+  bool approximate = false;  // the tanh form of `gelu`
+};
 
-llvm::Value* emit_power(llvm::IRBuilder<>& builder, llvm::Value* base, llvm::Value* exponent);
+// `y` counts only for `pow`, `fmod` and `atan2`. `sin`, `cos` and `fmod` add basic blocks.
+llvm::Value* emit_math(llvm::IRBuilder<>& builder, MathFunction function, llvm::Value* x,
+                       llvm::Value* y);
+
+// Whether the module's triple is NVPTX.
+bool targets_gpu(const llvm::IRBuilder<>& builder);
 
 }  // namespace hostjit::jit

@@ -118,6 +118,24 @@ double real_result(const ir::Operation& operation, double x, double y) {
       return std::isunordered(x, y) ? nan : std::max(x, y);
     case Opcode::minimum:
       return std::isunordered(x, y) ? nan : std::min(x, y);
+    case Opcode::floor:
+      return std::floor(x);
+    case Opcode::ceil:
+      return std::ceil(x);
+    case Opcode::round:
+      return std::nearbyint(x);
+    case Opcode::trunc:
+      return std::trunc(x);
+    case Opcode::fmod:
+      return std::fmod(x, y);
+    case Opcode::atan2:
+      return std::atan2(x, y);
+    case Opcode::copysign:
+      return std::copysign(x, y);
+    case Opcode::log1p:
+      return std::log1p(x);
+    case Opcode::expm1:
+      return std::expm1(x);
     default:
       throw std::logic_error("the operation is not defined on floats");
   }
@@ -145,11 +163,23 @@ std::int64_t integer_division(Opcode opcode, std::int64_t dividend, std::int64_t
     throw Failure("integer division by zero");
   }
   if (divisor == -1) {
-    return opcode == Opcode::rem ? 0 : wrapped(-bits_of(dividend));
+    return opcode == Opcode::floordiv ? wrapped(-bits_of(dividend)) : 0;
+  }
+  if (opcode == Opcode::fmod) {
+    return dividend % divisor;
   }
   const bool adjust = rounds_the_wrong_way(dividend % divisor, divisor);
   return opcode == Opcode::rem ? dividend % divisor + (adjust ? divisor : 0)
                                : dividend / divisor - (adjust ? 1 : 0);
+}
+
+// A negative count shifts every bit out, as one that is too large does.
+std::int64_t shifted(Opcode opcode, std::int64_t value, std::int64_t count) {
+  const bool shifts_all = bits_of(count) > 63;
+  if (opcode == Opcode::shift_right) {
+    return value >> (shifts_all ? 63 : count);
+  }
+  return shifts_all ? 0 : wrapped(bits_of(value) << bits_of(count));
 }
 
 // A `bool` is 0 or 1 here, and any other result becomes true.
@@ -163,6 +193,7 @@ std::int64_t integer_result(const ir::Operation& operation, std::int64_t x, std:
       return wrapped(bits_of(x) * bits_of(y));
     case Opcode::floordiv:
     case Opcode::rem:
+    case Opcode::fmod:
       return integer_division(operation.opcode, x, y);
     case Opcode::pow:
       return integer_power(x, y);
@@ -180,6 +211,16 @@ std::int64_t integer_result(const ir::Operation& operation, std::int64_t x, std:
       return wrapped(bits_of(x) & bits_of(y));
     case Opcode::or_:
       return wrapped(bits_of(x) | bits_of(y));
+    case Opcode::xor_:
+      return wrapped(bits_of(x) ^ bits_of(y));
+    case Opcode::shift_left:
+    case Opcode::shift_right:
+      return shifted(operation.opcode, x, y);
+    case Opcode::floor:
+    case Opcode::ceil:
+    case Opcode::round:
+    case Opcode::trunc:
+      return x;
     case Opcode::not_:
       return operation.operand_dtype == DType::boolean ? 1 - x : wrapped(~bits_of(x));
     default:

@@ -160,7 +160,8 @@ void for_each_written_size(const OperationSpec& operation, const std::function<v
 }
 
 bool may_fail_on_data(const Operation& operation) {
-  if (operation.opcode == Opcode::floordiv || operation.opcode == Opcode::rem) {
+  if (operation.opcode == Opcode::floordiv || operation.opcode == Opcode::rem ||
+      operation.opcode == Opcode::fmod) {
     const std::optional<Immediate>& divisor = operation.operands[1]->immediate;
     const Size* size = divisor ? std::get_if<Size>(&*divisor) : nullptr;
     // A multiple of 256 may wrap to zero in a narrow dtype.

@@ -10,6 +10,7 @@ namespace rules {
 // rules_computing.cpp
 void elementwise(Inference& in);
 void gelu(Inference& in);
+void shift(Inference& in);
 void where(Inference& in);
 void cast(Inference& in);
 void copy(Inference& in);

@@ -136,6 +136,13 @@ void gelu(Inference& in) {
   elementwise(in);
 }
 
+void shift(Inference& in) {
+  if (const DType dtype = promoted_dtype(in, 0); is_float(dtype) || dtype == DType::boolean) {
+    in.refuse("integers", describe_operands(in));
+  }
+  elementwise(in);
+}
+
 void where(Inference& in) {
   if (in.operand(0).type.dtype != DType::boolean) {
     in.refuse("a condition of bool", in.describe(0));

@@ -26,8 +26,8 @@ std::int64_t cost(const Node& node) {
   return node.kind == Kind::element && ir::info(node.opcode).expensive ? expensive_cost : 1;
 }
 
-// Whether it takes a library call, a division or an address for each element, so that vectors would
-// only make the code longer.
+// Whether it takes a loop, a division or an address for each element, so that vectors would only
+// make the code longer.
 bool needs_single_lane(const Kernel& kernel, const Node& node, Axis axis) {
   if (node.kind == Kind::load) {
     return std::ranges::any_of(
@@ -39,17 +39,9 @@ bool needs_single_lane(const Kernel& kernel, const Node& node, Axis axis) {
   switch (node.opcode) {
     case Opcode::floordiv:
     case Opcode::rem:
+    case Opcode::fmod:
     case Opcode::pow:
-      return true;
-    case Opcode::exp:
-    case Opcode::log:
-    case Opcode::tanh:
-    case Opcode::erf:
-    case Opcode::sigmoid:
-    case Opcode::gelu:
-    case Opcode::sin:
-    case Opcode::cos:
-      return node.dtype == DType::f64;
+      return !is_float(node.dtype);
     default:
       return false;
   }

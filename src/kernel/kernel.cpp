@@ -8,8 +8,8 @@ bool Kernel::may_fail(const Node& node) const {
   if (node.kind != Node::Kind::element) {
     return !node.lookups.empty();
   }
-  if (is_float(node.dtype) ||
-      (node.opcode != ir::Opcode::floordiv && node.opcode != ir::Opcode::rem)) {
+  if (is_float(node.dtype) || (node.opcode != ir::Opcode::floordiv &&
+                               node.opcode != ir::Opcode::rem && node.opcode != ir::Opcode::fmod)) {
     return false;
   }
   const Node& divisor = nodes[node.operands[1]];

@@ -58,21 +58,25 @@ void check(const char* left_type, const char* right_type, const std::string& bod
 }
 
 TEST_CASE("scalar operations") {
-  for (const char* name :
-       {"add", "sub", "mul", "div", "floordiv", "rem", "pow", "maximum", "minimum", "ne", "le"}) {
+  for (const char* name : {"add", "sub", "mul", "div", "floordiv", "rem", "pow", "maximum",
+                           "minimum", "ne", "le", "fmod", "atan2", "copysign"}) {
     for (const auto& [left, right] : {std::pair("i64", "i64"), {"f64", "f64"}, {"bool", "i64"}}) {
       check(left, right, fmt::format("%y = {}(%a, %b)", name));
     }
   }
-  for (const char* name : {"neg", "abs", "relu", "exp", "log", "sqrt", "rsqrt", "tanh", "erf",
-                           "sigmoid", "gelu", "sin", "cos"}) {
+  for (const char* name :
+       {"neg", "abs", "relu", "exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "gelu",
+        "sin", "cos", "log1p", "expm1", "floor", "ceil", "round", "trunc"}) {
     check("f64", "bool", fmt::format("%y = {}(%a)", name));
     check("i64", "bool", fmt::format("%y = {}(%a)", name));
   }
-  for (const char* body : {"%y = and(%a, %b)", "%y = or(%a, %b)", "%y = not(%a)"}) {
+  for (const char* body :
+       {"%y = and(%a, %b)", "%y = or(%a, %b)", "%y = xor(%a, %b)", "%y = not(%a)"}) {
     check("bool", "bool", body);
     check("i64", "i64", body);
   }
+  check("i64", "i64", "%y = shift_left(%a, %b)");
+  check("i64", "i64", "%y = shift_right(%a, %b)");
   check("bool", "f64", "%y = where(%a, %b, 3)");
   check("f64", "bool", "%y = cast(%a, dtype=i64)");
   check("f64", "bool", "%y = cast(%a, dtype=bool)");

@@ -13,6 +13,8 @@ import hostjit
 from oracle import DTYPES, FLOATS, INTEGERS, NAMES, NUMBERS, Case, check, random, special_values
 
 BITS = [*INTEGERS, torch.bool]
+DIVISIONS = ["floordiv", "rem", "fmod"]
+ROUNDINGS = ["floor", "ceil", "round", "trunc"]
 UNARY = {
     "neg({})": (torch.neg, NUMBERS),
     "abs({})": (torch.abs, NUMBERS),
@@ -23,6 +25,8 @@ UNARY = {
     f"{name}({{}})": (getattr(torch, name), DTYPES)
     for name in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos")
 }
+UNARY |= {f"{name}({{}})": (getattr(torch, name), DTYPES) for name in ("log1p", "expm1")}
+UNARY |= {f"{name}({{}})": (getattr(torch, name), NUMBERS) for name in ROUNDINGS}
 BINARY = {
     "sub": (torch.sub, NUMBERS),
     "floordiv": (torch.floor_divide, NUMBERS),
@@ -30,6 +34,12 @@ BINARY = {
     "pow": (torch.pow, NUMBERS),
     "and": (torch.bitwise_and, BITS),
     "or": (torch.bitwise_or, BITS),
+    "xor": (torch.bitwise_xor, BITS),
+    "shift_left": (torch.bitwise_left_shift, INTEGERS),
+    "shift_right": (torch.bitwise_right_shift, INTEGERS),
+    "fmod": (torch.fmod, NUMBERS),
+    "atan2": (torch.atan2, DTYPES),
+    "copysign": (torch.copysign, DTYPES),
 } | {
     name: (getattr(torch, name), DTYPES)
     for name in ("add", "mul", "div", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge")
@@ -59,14 +69,30 @@ def test_binary_operations_on_all_pairs_of_special_values(engine, name):
     cases = []
     for dtype in dtypes:
         a, b = special_values(dtype)[:, None], special_values(dtype)
-        if name in ("floordiv", "rem") and dtype in INTEGERS:
+        if name in DIVISIONS and dtype in INTEGERS:
             # PyTorch itself may trap on the least integer over -1.
             a, b = a[a[:, 0] != torch.iinfo(dtype).min], b[b != 0]
-        elif name in ("floordiv", "rem"):
+        elif name in DIVISIONS:
             # Where the quotient overflows, PyTorch's vector and scalar code disagree.
             a, b = a[:-2], b[:-2]
         cases.append(Case(name + "({}, {})", (a, b), function(a, b)))
     check(engine, cases, symbolic=True)
+
+
+def test_roundings_of_ties_and_of_large_numbers(engine):
+    x = torch.cat([torch.arange(-14, 15) / 4, torch.tensor([0.49999997, 2**23 - 0.5, 2**23 + 1])])
+    inputs = product(ROUNDINGS, [x, x.double(), x.half()])
+    cases = [Case(name + "({})", (it,), getattr(torch, name)(it)) for name, it in inputs]
+    check(engine, cases, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["shift_left", "shift_right"])
+def test_shifts_by_every_count(engine, name):
+    pairs = [(special_values(it)[:, None], torch.arange(-2, 67).to(it)) for it in INTEGERS]
+    check(engine, [Case(name + "({}, {})", pair, BINARY[name][0](*pair)) for pair in pairs])
+    for dtype in ("f32", "bool"):
+        with pytest.raises(hostjit.ProgramError, match="needs integers"):
+            hostjit.compile(f"func @f(%a: {dtype}[2]) {{\n %b = {name}(%a, %a)\n return %b\n}}")
 
 
 def test_zeros_keep_their_sign(engine):
@@ -78,6 +104,12 @@ def test_zeros_keep_their_sign(engine):
         "tanh(%x)": x.tanh(),
         "erf(%x)": x.erf(),
         "sin(%x)": x.sin(),
+        "log1p(%x)": x.log1p(),
+        "expm1(%x)": x.expm1(),
+        "round(%x)": x.round(),
+        "fmod(%x, 2)": x.fmod(2),
+        "atan2(%x, 1)": x.atan2(torch.ones(())),
+        "copysign(3, %x)": x,
         "add(%x, 0.0)": x + 0.0,
         "mul(%x, -1)": x * -1,
     }.items():
@@ -145,7 +177,7 @@ def test_scalar_arithmetic_is_pythons(engine):
     check(engine, cases)
 
 
-@pytest.mark.parametrize("name", ["floordiv", "rem"])
+@pytest.mark.parametrize("name", DIVISIONS)
 def test_an_integer_divisor_of_zero_is_an_error(engine, name):
     text = f"func @f(%a: i32[N], %b: i32[N]) {{\n %c = {name}(%a, %b)\n return %c\n}}"
     function = partial(hostjit.compile(text, engine=engine), torch.ones(40, dtype=torch.int32))

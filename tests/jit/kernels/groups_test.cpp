@@ -292,7 +292,7 @@ TEST_CASE("code for other processors calls nothing but the C library") {
       names.insert(found.begin(), found.end());
     }
     CAPTURE(processor.name);
-    CHECK(fmt::format("{}", fmt::join(names, " ")) == "sinf");
+    CHECK(fmt::format("{}", fmt::join(names, " ")) == "");
   }
 }
 
