@@ -16,6 +16,7 @@
 #include "hostjit/error.hpp"
 #include "jit/code.hpp"
 #include "runtime/abi.hpp"
+#include "runtime/cpu/sort.hpp"
 
 namespace hostjit::jit {
 namespace {
@@ -61,6 +62,7 @@ struct Session {
     define("hostjit_parallel_for", runtime::hostjit_parallel_for);
     define("hostjit_matmul_f32", runtime::hostjit_matmul_f32);
     define("hostjit_matmul_f64", runtime::hostjit_matmul_f64);
+    define("hostjit_argsort", runtime::hostjit_argsort);
     define("hostjit_arena", runtime::hostjit_arena);
     define("hostjit_alloc", runtime::hostjit_alloc);
     define("hostjit_alloc_pooled", runtime::hostjit_alloc_pooled);

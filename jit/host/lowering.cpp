@@ -6,6 +6,7 @@
 #include "analysis/domain.hpp"
 #include "jit/host/calls.hpp"
 #include "jit/host/control_flow.hpp"
+#include "jit/host/sort.hpp"
 #include "jit/scalar_code.hpp"
 
 namespace hostjit::jit {
@@ -162,7 +163,7 @@ class Lowering {
 
   void lower(const ir::Operation& operation) {
     check(operation);
-    if (!operation.outs.empty()) {
+    if (!operation.outs.empty() || operation.opcode == Opcode::scatter) {
       compute(operation);
     } else if (operation.category() == ir::Category::view) {
       view(operation);
@@ -184,6 +185,10 @@ class Lowering {
     ++tensor_operations_;
     if (operation.opcode == Opcode::matmul && !analysis::is_packed_product(operation)) {
       call_matmul(emitter_, operation);
+      return;
+    }
+    if (operation.opcode == Opcode::argsort) {
+      call_argsort(emitter_, operation);
       return;
     }
     for (const ir::Block* body : operation.blocks) {

@@ -216,10 +216,9 @@ Value* KernelFrame::load(const Access& access, Value* address) {
   return from_memory(builder, dtype, emit_choice(builder, is_whole(stride), whole, in_part));
 }
 
-void KernelFrame::store(const Access& access, Value* value) {
+void KernelFrame::store(const Access& access, Value* place, Value* value) {
   const DType dtype = access.tensor->type.dtype;
   llvm::Type* element = memory_type(builder.getContext(), dtype);
-  Value* place = address(access);
   value = to_memory(builder, dtype, value);
   const auto whole = [&]() -> Value* {
     builder.CreateAlignedStore(value, place, any_alignment);

@@ -50,7 +50,7 @@ class KernelFrame {
   llvm::Value* address(const kernel::Access& access);
   // These touch no memory beyond the active lanes.
   llvm::Value* load(const kernel::Access& access, llvm::Value* address);
-  void store(const kernel::Access& access, llvm::Value* value);
+  void store(const kernel::Access& access, llvm::Value* place, llvm::Value* value);
   void prefetch_next_row(const kernel::Access& access);
 
   // Leaves the kernel with that status if the `i1` is set.

@@ -302,7 +302,8 @@ class LoopNest {
       part += reducer.state_size();
     }
     if (pass.stash && !runs_once()) {
-      frame_.store(kernel_.stores[pass.stash->store].access, scope_.values[pass.stash->node]);
+      const kernel::Access& access = kernel_.stores[pass.stash->store].access;
+      frame_.store(access, frame_.address(access), scope_.values[pass.stash->node]);
     }
     store(pass.stores);
     return next;
@@ -310,8 +311,24 @@ class LoopNest {
 
   void store(std::span<const std::size_t> stores) {
     for (const std::size_t index : stores) {
-      frame_.store(kernel_.stores[index].access, scope_.values[kernel_.stores[index].value]);
+      const kernel::Store& store = kernel_.stores[index];
+      Value* place = looked_up(store.access, store.lookups, store.indices);
+      Value* value = scope_.values[store.value];
+      frame_.store(store.access, place,
+                   store.accumulates ? added_to_element(store.access, place, value) : value);
     }
+  }
+
+  Value* added_to_element(const kernel::Access& access, Value* place, Value* value) {
+    const DType dtype = access.tensor->type.dtype;
+    const DType wide = ir::arithmetic_dtype(dtype);
+    std::array terms{frame_.load(access, place), value};
+    for (Value*& term : terms) {
+      term = emit_cast(builder_, frame_.is_vector(access.axes) ? frame_.splat(term) : term, dtype,
+                       wide, frame_.target.converts_f16);
+    }
+    return emit_cast(builder_, emit_element(builder_, {ir::Opcode::add, wide}, terms), wide, dtype,
+                     frame_.target.converts_f16);
   }
 
   // Computes those of the nodes that have their axes and their operands.
@@ -341,7 +358,7 @@ class LoopNest {
       case Node::Kind::position:
         return frame_.position(node.access);
       case Node::Kind::load:
-        return load(node);
+        return frame_.load(node.access, looked_up(node.access, node.lookups, node.operands));
       case Node::Kind::cast:
         return emit_cast(builder_, scope_.values[node.operands[0]],
                          kernel_.nodes[node.operands[0]].dtype, node.dtype,
@@ -360,13 +377,14 @@ class LoopNest {
   }
 
   // The schedule sees to it that indices are scalars.
-  Value* load(const Node& node) {
-    llvm::Type* element = memory_type(builder_.getContext(), node.dtype);
-    Value* address = frame_.address(node.access);
-    for (std::size_t position = 0; position < node.lookups.size(); ++position) {
-      const kernel::Lookup& lookup = node.lookups[position];
+  Value* looked_up(const kernel::Access& access, std::span<const kernel::Lookup> lookups,
+                   std::span<const NodeId> indices) {
+    llvm::Type* element = memory_type(builder_.getContext(), access.tensor->type.dtype);
+    Value* address = frame_.address(access);
+    for (std::size_t position = 0; position < lookups.size(); ++position) {
+      const kernel::Lookup& lookup = lookups[position];
       Value* bound = frame_.size(lookup.bound);
-      Value* index = scope_.values[node.operands[position]];
+      Value* index = scope_.values[indices[position]];
       if (lookup.wraps) {
         Value* is_negative = builder_.CreateIsNeg(index);
         index = builder_.CreateSelect(is_negative, builder_.CreateAdd(index, bound), index);
@@ -375,7 +393,7 @@ class LoopNest {
       address = builder_.CreateGEP(element, address,
                                    multiply_indices(builder_, index, frame_.size(lookup.stride)));
     }
-    return frame_.load(node.access, address);
+    return address;
   }
 
   Carried operands_of(const Node& node) {

@@ -34,8 +34,9 @@ Reducer::Reducer(KernelFrame& frame, const kernel::Node& node)
 }
 
 Carried Reducer::start() const {
-  const Number first = node_.reduction == Reduction::sum
-                           ? Number(0.0)
+  const Number first = node_.reduction == Reduction::sum ? Number(0.0)
+                       : node_.reduction == Reduction::prod
+                           ? Number(1.0)
                            : extreme(dtype_, node_.reduction == Reduction::min);
   Carried state{emit_constant(frame_.builder, dtype_, first)};
   if (node_.reduction == Reduction::argmax) {
@@ -91,6 +92,8 @@ Carried Reducer::combine(const Carried& state, const Carried& next) const {
   switch (node_.reduction) {
     case Reduction::sum:
       return {apply(Opcode::add, state[0], next[0])};
+    case Reduction::prod:
+      return {apply(Opcode::mul, state[0], next[0])};
     case Reduction::max:
       return {apply(Opcode::maximum, state[0], next[0])};
     case Reduction::min:

@@ -110,7 +110,8 @@ void Aliases::find_families(const ir::Function& function) {
   };
   for (const ir::Operation& operation : function.operations()) {
     const Opcode opcode = operation.opcode;
-    if (opcode == Opcode::store || opcode == Opcode::dealloc || opcode == Opcode::retain) {
+    if (opcode == Opcode::store || opcode == Opcode::scatter || opcode == Opcode::dealloc ||
+        opcode == Opcode::retain) {
       family_of(operation.operands.front()).changes.push_back(operation.id);
     } else if (opcode == Opcode::alloca) {
       // It ends with its scope, even if nothing writes it.

@@ -20,7 +20,7 @@ AxisMap broadcast_map(std::span<const int> map, const ir::Type& type) {
 }
 
 // The maps of a gather's table, in which `count` dimensions from `first` on are indexed, and of its
-// indices.
+// indices. A `scatter` has its values between them.
 std::vector<AxisMap> gather_maps(const ir::Operation& operation, const AxisMap& result,
                                  std::size_t first, std::size_t count) {
   const ir::Type& table = operation.operands.front()->type;
@@ -30,7 +30,10 @@ std::vector<AxisMap> gather_maps(const ir::Operation& operation, const AxisMap& 
   map.insert(map.end(), count, no_axis);
   std::ranges::copy(axes.last(after), std::back_inserter(map));
   std::vector<AxisMap> maps{broadcast_map(map, table)};
-  for (const ir::Value* indices : std::span(operation.operands).subspan(1)) {
+  if (operation.opcode == Opcode::scatter) {
+    maps.push_back(broadcast_map(axes, operation.operands[1]->type));
+  }
+  for (const ir::Value* indices : std::span(operation.operands).last(count)) {
     maps.push_back(broadcast_map(axes.first(axes.size() - after), indices->type));
   }
   return maps;
@@ -69,13 +72,15 @@ bool is_kernel_operation(const ir::Operation& operation) {
   if (!operation.info().computes() || !operation.made_type().is_tensor) {
     return false;
   }
-  return operation.category() == Category::matrix ? is_packed_product(operation)
-                                                  : operation.opcode != Opcode::concat;
+  return operation.category() == Category::matrix
+             ? is_packed_product(operation)
+             : operation.opcode != Opcode::concat && operation.opcode != Opcode::index_put &&
+                   operation.opcode != Opcode::argsort;
 }
 
 Domain::Domain(const ir::Operation& last) {
   AxisMap result;
-  for (const ir::Size size : last.made_type().shape) {
+  for (const ir::Size size : last.opcode == Opcode::scatter ? last.shape : last.made_type().shape) {
     result.push_back(new_axis(size));
   }
   join(last, result, true);
@@ -83,7 +88,9 @@ Domain::Domain(const ir::Operation& last) {
 
 std::optional<Domain> Domain::of(const ir::Operation& operation) {
   if (operation.opcode != Opcode::fused) {
-    return is_kernel_operation(operation) ? std::optional(Domain(operation)) : std::nullopt;
+    return is_kernel_operation(operation) || operation.opcode == Opcode::scatter
+               ? std::optional(Domain(operation))
+               : std::nullopt;
   }
   const ir::Block& body = *operation.blocks.front();
   std::optional<Domain> domain;
@@ -153,8 +160,9 @@ std::optional<std::vector<AxisMap>> Domain::operand_maps(const ir::Operation& op
   if (operation.opcode == Opcode::index_select) {
     return gather_maps(operation, result, static_cast<std::size_t>(operation.dims.front()), 1);
   }
-  if (operation.opcode == Opcode::index) {
-    return gather_maps(operation, result, 0, operation.operands.size() - 1);
+  if (operation.opcode == Opcode::index || operation.opcode == Opcode::scatter) {
+    const std::size_t others = operation.opcode == Opcode::index ? 1 : 2;
+    return gather_maps(operation, result, 0, operation.operands.size() - others);
   }
   if (operation.category() == Category::matrix) {
     // Its columns must be the last axis, for the epilogue to run along them.

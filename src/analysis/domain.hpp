@@ -22,7 +22,7 @@ bool can_be_packed(const ir::Value& weight);
 bool is_packed_product(const ir::Operation& operation);
 
 // Whether a kernel can compute it: a packed product, or any other operation that computes a tensor
-// but `concat`.
+// but `concat`, `index_put` and `argsort`.
 bool is_kernel_operation(const ir::Operation& operation);
 
 // Axes are "kept" or "reduced". All reductions and row operations of a group work along all the
@@ -38,7 +38,8 @@ class Domain {
   // not fit. `stored`: the result is also needed outside.
   bool absorb(const ir::Operation& producer, bool stored);
 
-  // The domain of a `fused` operation or of a lone kernel operation; none if it is no valid group.
+  // The domain of a `fused` operation, a lone kernel operation or a `scatter`, whose result map is
+  // that of what its indices pick; none if it is no valid group.
   static std::optional<Domain> of(const ir::Operation& operation);
 
   // The size of each axis; none is the constant 1.

@@ -77,7 +77,7 @@ class Verifier {
       return;
     }
     check_uses(operation);
-    if (operation.opcode == Opcode::store) {
+    if (operation.opcode == Opcode::store || operation.opcode == Opcode::scatter) {
       check_write(operation, *operation.operands.front());
     }
     for (const ir::Value* out : operation.outs) {
@@ -144,6 +144,10 @@ class Verifier {
     if (const ir::Value* origin = references_.facts(value).read_only) {
       fail(operation, fmt::format("write to {}, which is read-only{}", standing_for(value, *origin),
                                   origin->is_parameter() ? " unless declared inout" : ""));
+    }
+    if (const ir::Value* windows = references_.windows(value)) {
+      fail(operation, fmt::format("write to {}, which is read-only: windows of unfold may overlap",
+                                  standing_for(value, *windows)));
     }
   }
 

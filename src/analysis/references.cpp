@@ -63,6 +63,10 @@ void References::seed() {
     const bool view = producer != nullptr && producer->category() == ir::Category::view;
     references_.push_back(view ? &of(*producer->operands.front()) : &value);
     Facts& facts = facts_[value.id];
+    if (view) {
+      facts.windows =
+          value.is(Opcode::unfold) ? &value : facts_[producer->operands.front()->id].windows;
+    }
     const bool constant = value.is(Opcode::constant);
     if (constant || (value.is_parameter() &&
                      !function_.parameters()[static_cast<std::size_t>(value.index)].inout)) {
@@ -160,10 +164,11 @@ std::vector<References::Flow> References::find_flows() {
   for (const ir::Operation& operation : function_.operations()) {
     for (std::size_t operand = 0; operand < operation.operands.size(); ++operand) {
       const ir::Value& reference = of(*operation.operands[operand]);
+      const ir::Value* windows = facts_[operation.operands[operand]->id].windows;
       if (operation.opcode == Opcode::retain) {
-        flows.push_back({&reference, operation.result(), true, false});
+        flows.push_back({&reference, operation.result(), true, false, windows});
       } else if (const ir::Value* target = receiver(operation, operand)) {
-        flows.push_back({&reference, target, false, is_last_mention(operation, operand)});
+        flows.push_back({&reference, target, false, is_last_mention(operation, operand), windows});
         if (!flows.back().last_mention) {
           learn(borrowers_[reference.id], target);
         }
@@ -212,6 +217,7 @@ bool References::propagate(const Flow& flow) {
   Facts& to = facts_[flow.to->id];
   bool changed = learn(to.heap, from.heap);
   changed = learn(to.read_only, from.read_only) || changed;
+  changed = learn(to.windows, flow.windows != nullptr ? flow.windows : from.windows) || changed;
   if (scope_depth(from.stack) > scope_depth(to.stack)) {
     to.stack = from.stack;
     changed = true;

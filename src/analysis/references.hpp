@@ -20,6 +20,7 @@ class References {
     bool has_dealloc = false;
     const ir::Value* read_only = nullptr;  // an argument or a constant that it may be
     const ir::Value* stack = nullptr;      // the shortest-lived `alloca` that it may be
+    const ir::Value* windows = nullptr;    // an `unfold` that it may be a view of
     // As written, something that it may share its memory with, without a `retain`: by preference
     // something that may never be freed.
     const ir::Value* shared_with = nullptr;
@@ -32,6 +33,10 @@ class References {
   // The reference that a tensor is, or is a view of.
   const ir::Value& of(const ir::Value& tensor) const { return *references_[tensor.id]; }
   const Facts& facts(const ir::Value& tensor) const { return facts_[slot(of(tensor)).id]; }
+  const ir::Value* windows(const ir::Value& tensor) const {
+    const ir::Value* own = facts_[tensor.id].windows;
+    return own != nullptr ? own : facts(tensor).windows;
+  }
   bool has_dealloc(const ir::Value& reference) const { return facts_[reference.id].has_dealloc; }
 
   // Whether this operand of a loop or a `yield` gives its reference to the value that receives it.
@@ -50,6 +55,7 @@ class References {
     const ir::Value* to;
     bool retained;
     bool last_mention;
+    const ir::Value* windows;  // an `unfold` between the reference and what is passed on
   };
 
   // The ids of operations between which the references that flows connect are all named.

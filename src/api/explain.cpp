@@ -25,7 +25,7 @@ class Explainer {
     result_.function = function_.name();
     choose_sizes(sizes);
     for (const ir::Operation& operation : function_.operations()) {
-      if (!operation.outs.empty()) {
+      if (!operation.outs.empty() || operation.opcode == Opcode::scatter) {
         add_step(operation, code.kernel_names[operation.id]);
       }
     }
@@ -61,7 +61,9 @@ class Explainer {
   void add_step(const ir::Operation& operation, const std::string& kernel) {
     const bool blas = operation.opcode == Opcode::matmul && kernel.empty();
     Explanation::Step step{blas ? "blas" : "kernel",
-                           blas ? "gemm" : kernel,
+                           blas             ? "gemm"
+                           : kernel.empty() ? std::string(operation.info().name)
+                                            : kernel,
                            {},
                            operation.location.line,
                            operation.parent->depth};

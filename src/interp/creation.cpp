@@ -1,4 +1,4 @@
-// The operations that fill, join and gather.
+// The operations that fill, join, gather and scatter.
 #include <fmt/format.h>
 
 #include "interp/step.hpp"
@@ -80,41 +80,96 @@ Tensor index_select(const Step& step) {
   return result;
 }
 
-Tensor index(const Step& step) {
-  const Tensor& table = step.tensor(0);
-  const std::span<const Datum> operands = step.operands.subspan(1);
-  Shape index_shape;
-  for (const Datum& operand : operands) {
-    index_shape = broadcast(index_shape, std::get<Tensor>(operand).shape());
-  }
-  Shape shape = index_shape;
-  shape.insert(shape.end(), table.shape().begin() + std::ssize(operands), table.shape().end());
-  Tensor result = step.new_result(shape);
-  if (result.element_count() == 0) {
-    return result;
-  }
-  std::vector<Tensor> indices;
-  for (const Datum& operand : operands) {
-    indices.push_back(expanded(std::get<Tensor>(operand), index_shape));
-  }
-  std::vector<Cursor> cursors(indices.begin(), indices.end());
-  Cursor output(result);
-  for (std::int64_t left = count_of(index_shape); left > 0; --left) {
-    Tensor part = table;
-    for (Cursor& cursor : cursors) {
-      const auto id = std::get<std::int64_t>(cursor.read());
-      const std::int64_t size = part.shape()[0];
-      if (id < -size || id >= size) {
-        refuse_index(id, size);
-      }
-      part = selected(part, 0, id < 0 ? id + size : id);
+// The parts of a tensor that index tensors pick along its leading dimensions.
+class Picks {
+ public:
+  Picks(Tensor table, std::span<const Datum> indices) : table_(std::move(table)), given_(indices) {
+    for (const Datum& operand : indices) {
+      index_shape_ = broadcast(index_shape_, std::get<Tensor>(operand).shape());
     }
-    append_elements(part, output);
   }
+
+  Shape shape() const {
+    Shape shape = index_shape_;
+    shape.insert(shape.end(), table_.shape().begin() + std::ssize(given_), table_.shape().end());
+    return shape;
+  }
+
+  // In row-major order of the indices.
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    if (count_of(shape()) == 0) {
+      return;
+    }
+    std::vector<Tensor> indices;
+    indices.reserve(given_.size());
+    for (const Datum& operand : given_) {
+      indices.push_back(expanded(std::get<Tensor>(operand), index_shape_));
+    }
+    std::vector<Cursor> cursors(indices.begin(), indices.end());
+    for (std::int64_t left = count_of(index_shape_); left > 0; --left) {
+      Tensor part = table_;
+      for (Cursor& cursor : cursors) {
+        const auto id = std::get<std::int64_t>(cursor.read());
+        const std::int64_t size = part.shape()[0];
+        if (id < -size || id >= size) {
+          refuse_index(id, size);
+        }
+        part = selected(part, 0, id < 0 ? id + size : id);
+      }
+      visit(part);
+    }
+  }
+
+ private:
+  Tensor table_;
+  std::span<const Datum> given_;
+  Shape index_shape_;
+};
+
+Tensor index(const Step& step) {
+  const Picks picks(step.tensor(0), step.operands.subspan(1));
+  Tensor result = step.new_result(picks.shape());
+  Cursor output(result);
+  picks.for_each([&](const Tensor& part) { append_elements(part, output); });
   return result;
 }
 
+Tensor index_put(const Step& step) {
+  Tensor result = step.new_result(step.tensor(0).shape());
+  copy_elements(step.tensor(0), result);
+  put_values(step, result);
+  return result;
+}
+
+// Both are of one kind.
+Number plus(Number left, Number right) {
+  if (const auto* integer = std::get_if<std::int64_t>(&left)) {
+    return static_cast<std::int64_t>(static_cast<std::uint64_t>(*integer) +
+                                     static_cast<std::uint64_t>(std::get<std::int64_t>(right)));
+  }
+  const auto* real = std::get_if<double>(&left);
+  return real != nullptr ? Number(*real + std::get<double>(right))
+                         : Number(std::get<bool>(left) || std::get<bool>(right));
+}
+
 }  // namespace
+
+void put_values(const Step& step, const Tensor& target) {
+  const Picks picks(target, step.operands.subspan(2));
+  const Tensor values = expanded(step.tensor(1), picks.shape());
+  const bool accumulates = step.operation.get<bool>("accumulate");
+  const DType dtype = target.dtype();
+  Cursor input(values);
+  picks.for_each([&](const Tensor& part) {
+    Cursor output(part);
+    for (std::int64_t left = part.element_count(); left > 0; --left) {
+      std::byte* place = output.next();
+      const Number value = input.read();
+      write_element(dtype, place, accumulates ? plus(read_element(dtype, place), value) : value);
+    }
+  });
+}
 
 Tensor perform_creation(const Step& step) {
   switch (step.operation.opcode) {
@@ -128,6 +183,10 @@ Tensor perform_creation(const Step& step) {
       return index_select(step);
     case ir::Opcode::index:
       return index(step);
+    case ir::Opcode::index_put:
+      return index_put(step);
+    case ir::Opcode::argsort:
+      return perform_argsort(step);
     default:
       throw std::logic_error("the operation makes no tensor");
   }

@@ -199,6 +199,9 @@ class Machine final : public Surroundings {
                       element_address(step.tensor(0), step.operands.subspan(2)),
                       number_of(step.operands[1]));
         break;
+      case Opcode::scatter:
+        scatter(step);
+        break;
       case Opcode::assert_:
         if (!std::get<bool>(step.operands[0])) {
           throw Failure(operation.get<std::string>("message", "an assertion failed"));
@@ -208,6 +211,18 @@ class Machine final : public Surroundings {
         compute(step);
     }
     operands_.clear();
+  }
+
+  // The values and the indices are read first, since they may overlap the target.
+  void scatter(const Step& step) {
+    Memory::check_writable(step.tensor(0));
+    for (Datum& operand : std::span(operands_).subspan(1)) {
+      const Tensor given = std::get<Tensor>(operand);
+      Memory::check_readable(given);
+      operand = memory_.scratch(given.dtype(), given.shape());
+      copy_elements(given, std::get<Tensor>(operand));
+    }
+    put_values(step, step.tensor(0));
   }
 
   void compute(const Step& step) {

@@ -16,6 +16,12 @@ std::int64_t plus(std::int64_t left, std::int64_t right) {
                                    static_cast<std::uint64_t>(right));
 }
 
+double times(double left, double right) { return left * right; }
+std::int64_t times(std::int64_t left, std::int64_t right) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(left) *
+                                   static_cast<std::uint64_t>(right));
+}
+
 template <typename T>
 T read_as(Cursor& cursor) {
   return std::visit([](auto value) { return static_cast<T>(value); }, cursor.read());
@@ -52,6 +58,13 @@ Number reduce_row(Opcode opcode, Cursor& input, std::int64_t length) {
     return opcode == Opcode::sum ? Number(total)
                                  : Number(static_cast<double>(total) / static_cast<double>(length));
   }
+  if (opcode == Opcode::prod) {
+    T total = 1;
+    for (std::int64_t index = 0; index < length; ++index) {
+      total = times(total, read_as<T>(input));
+    }
+    return total;
+  }
   if (length == 0) {
     throw std::logic_error("no requirement refused the extreme of no elements");
   }
@@ -75,6 +88,20 @@ void write_running_sums(Cursor& input, Cursor& output, std::int64_t length) {
     total = plus(total, read_as<T>(input));
     output.write(total);
   }
+}
+
+template <typename T>
+Shape sorted_positions(Cursor& input, std::int64_t length, bool descending) {
+  std::vector<T> row(static_cast<std::size_t>(length));
+  std::ranges::generate(row, [&] { return read_as<T>(input); });
+  Shape positions(row.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::stable_sort(positions, [&](std::int64_t first, std::int64_t second) {
+    const T low = row[static_cast<std::size_t>(descending ? second : first)];
+    const T high = row[static_cast<std::size_t>(descending ? first : second)];
+    return low < high || (std::isnan(high) && !std::isnan(low));
+  });
+  return positions;
 }
 
 void softmax(std::vector<double>& row) {
@@ -137,6 +164,25 @@ Tensor perform_reduction(const Step& step) {
   Cursor output(result);
   for (std::int64_t left = result.element_count(); left > 0; --left) {
     output.write(reduce(operation.opcode, input, length));
+  }
+  return result;
+}
+
+Tensor perform_argsort(const Step& step) {
+  const Tensor& operand = step.tensor(0);
+  Shape shape = shape_of(operand);
+  const std::int64_t length = shape[step.dim()];
+  const std::int64_t count = shape[step.dim()] = step.size("count", length);
+  Tensor result = step.new_result(shape);
+  const Tensor rows = with_dims_last(operand, step.operation.dims);
+  const Tensor result_rows = with_dims_last(result, step.operation.dims);
+  const auto sort =
+      is_float(operand.dtype()) ? sorted_positions<double> : sorted_positions<std::int64_t>;
+  Cursor input(rows);
+  Cursor output(result_rows);
+  for (std::int64_t left = result.element_count(); left > 0; left -= count) {
+    const Shape positions = sort(input, length, step.operation.get<bool>("descending"));
+    std::for_each_n(positions.begin(), count, [&](std::int64_t each) { output.write(each); });
   }
   return result;
 }

@@ -59,6 +59,9 @@ Tensor perform_row(const Step& step);
 Tensor perform_matrix(const Step& step);
 Tensor perform_creation(const Step& step);
 Tensor perform_view(const Step& step);
+Tensor perform_argsort(const Step& step);
+// Writes the values of an `index_put` or `scatter` into `target`, which overlaps no other operand.
+void put_values(const Step& step, const Tensor& target);
 bool is_viewable(const Step& step);
 
 }  // namespace hostjit::interp

@@ -93,6 +93,25 @@ Tensor shard(const Step& step) {
   return narrowed(step.tensor(0), step.dim(), start, (index + 1) * size / count - start);
 }
 
+Tensor unfold(const Step& step) {
+  const Tensor& tensor = step.tensor(0);
+  const std::int64_t length = tensor.shape()[step.dim()];
+  const std::int64_t size = step.size("size");
+  const std::int64_t dilation = step.size("dilation", 1);
+  const std::int64_t advance = step.size("step", 1);
+  const std::int64_t span = size == 0 ? 0 : dilation * (size - 1) + 1;
+  if (advance < 1 || span > length) {
+    throw std::logic_error("no requirement refused windows that do not fit");
+  }
+  Shape shape = shape_of(tensor);
+  Shape strides(tensor.strides().begin(), tensor.strides().end());
+  shape[step.dim()] = (length - span) / advance + 1;
+  shape.push_back(size);
+  strides.push_back(strides[step.dim()] * std::min(dilation, length + 1));
+  strides[step.dim()] *= std::min(advance, length + 1);
+  return {tensor.dtype(), tensor.data(), shape, strides, tensor.owner()};
+}
+
 }  // namespace
 
 Tensor perform_view(const Step& step) {
@@ -110,6 +129,8 @@ Tensor perform_view(const Step& step) {
       return expand(step);
     case ir::Opcode::shard:
       return shard(step);
+    case ir::Opcode::unfold:
+      return unfold(step);
     default:
       throw std::logic_error("the operation is not a view");
   }

@@ -168,7 +168,8 @@ bool may_fail_on_data(const Operation& operation) {
     const bool safe = size != nullptr && size->constant().value_or(0) % 256 != 0;
     return !is_float(operation.operand_dtype) && !safe;
   }
-  return operation.opcode == Opcode::index_select || operation.opcode == Opcode::index;
+  return operation.opcode == Opcode::index_select || operation.opcode == Opcode::index ||
+         operation.opcode == Opcode::index_put || operation.opcode == Opcode::scatter;
 }
 
 }  // namespace hostjit::ir

@@ -302,7 +302,7 @@ void Inference::require_destination(const Value& out, const Type& made) {
     fail(mismatch());
   }
   require_type(out.type, Annotation::of(made), mismatch);
-  // Only `expand` makes a view overlap itself, so a stride of zero is the one thing to look for.
+  // Only `expand` makes a writable view overlap itself, so a stride of zero is all to look for.
   const auto is_stride = [&](SymbolId id) {
     return builder_.function().symbol(id).kind == Symbol::Kind::stride;
   };

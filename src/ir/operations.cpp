@@ -30,6 +30,7 @@ std::vector<OperationInfo> make_table() {
   const AttributeSpec shape{"shape", K::sizes, required};
   const AttributeSpec index{"index", K::size, required};
   const AttributeSpec order{"order", K::integers};
+  const AttributeSpec accumulate{"accumulate", K::boolean};
   return {
       elementwise(O::add, "add", 2, same),
       elementwise(O::sub, "sub", 2, numeric),
@@ -88,6 +89,7 @@ std::vector<OperationInfo> make_table() {
 
       {O::sum, "sum", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
       {O::mean, "mean", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
+      {O::prod, "prod", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
       {O::amax, "amax", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
       {O::amin, "amin", C::reduction, 1, 1, rules::reduction, {dims, keepdim}},
       {O::argmax, "argmax", C::reduction, 1, 1, rules::reduction, {dim, keepdim}},
@@ -117,12 +119,27 @@ std::vector<OperationInfo> make_table() {
        1,
        rules::shard,
        {needed_dim, index, {"count", K::size, required}}},
+      {O::unfold,
+       "unfold",
+       C::view,
+       1,
+       1,
+       rules::unfold,
+       {needed_dim, {"size", K::size, required}, {"step", K::size}, {"dilation", K::size}}},
 
       {O::full, "full", C::creation, 1, 1, rules::full},
       {O::arange, "arange", C::creation, 1, 1, rules::arange},
       {O::concat, "concat", C::creation, 1, many, rules::concat, {dim}},
       {O::index_select, "index_select", C::creation, 2, 2, rules::index_select, {dim}},
       {O::index, "index", C::creation, 2, many, rules::index},
+      {O::index_put, "index_put", C::creation, 3, many, rules::index_put, {accumulate}},
+      {O::argsort,
+       "argsort",
+       C::creation,
+       1,
+       1,
+       rules::argsort,
+       {dim, {"descending", K::boolean}, {"count", K::size}}},
 
       {O::size, "size", C::query, 1, 1, rules::size, {needed_dim}},
       {O::item, "item", C::query, 1, 1, rules::item},
@@ -141,6 +158,7 @@ std::vector<OperationInfo> make_table() {
       {O::retain, "retain", C::memory, 1, 1, rules::retain},
       {O::dealloc, "dealloc", C::effect, 1, 1, rules::dealloc},
       {O::store, "store", C::effect, 2, many, rules::store},
+      {O::scatter, "scatter", C::effect, 3, many, rules::scatter, {accumulate}},
       {O::assert_, "assert", C::effect, 1, 1, rules::assertion, {{"message", K::text}}},
 
       {O::fused, "fused", C::region, 0, 0},

@@ -24,6 +24,9 @@ void arange(Inference& in);
 void concat(Inference& in);
 void index_select(Inference& in);
 void index(Inference& in);
+void index_put(Inference& in);
+void scatter(Inference& in);
+void argsort(Inference& in);
 
 // rules_addressing.cpp
 void reshape(Inference& in);
@@ -33,6 +36,7 @@ void slice(Inference& in);
 void select(Inference& in);
 void expand(Inference& in);
 void shard(Inference& in);
+void unfold(Inference& in);
 void size(Inference& in);
 void item(Inference& in);
 void load(Inference& in);

@@ -250,6 +250,35 @@ void shard(Inference& in) {
   in.set_result(std::move(type));
 }
 
+void unfold(Inference& in) {
+  const std::size_t dim = working_dim(in);
+  Type type = in.tensor(0);
+  const Size length = type.shape[dim];
+  const auto spacing = [&](std::string_view name) {
+    const auto given = in.operation().get<Size>(name, 1);
+    in.require_at_most(1, given, [&] {
+      return in.needs(fmt::format("a positive {}", name), "it is " + in.text(given));
+    });
+    // Any spacing past the length has the same effect; this one cannot overflow a stride.
+    const bool is_small = given.is_constant() && provably_at_most(given, std::int64_t{1} << 20);
+    return is_small ? given : max(min(given, length + 1), 1);
+  };
+  const Size step = spacing("step");
+  const Size dilation = spacing("dilation");
+  const auto size = in.operation().get<Size>("size");
+  in.require_non_negative(size);
+  const Size span = dilation == 1 ? size : max(dilation * (size - 1) + 1, 0);
+  in.require_at_most(span, length, [&] {
+    return in.needs(fmt::format("a window that fits in dimension {}", dim),
+                    fmt::format("its size is {} and {}", in.text(size), in.describe(0)));
+  });
+  type.shape[dim] = floor_div(length - span, step) + 1;
+  type.shape.push_back(size);
+  type.strides.push_back(type.strides[dim] * dilation);
+  type.strides[dim] = type.strides[dim] * step;
+  in.set_result(std::move(type));
+}
+
 void size(Inference& in) {
   working_dim(in);
   in.set_result(Type::scalar(DType::i64));

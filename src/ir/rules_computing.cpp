@@ -110,6 +110,47 @@ void require_matrix_dtypes(const Inference& in) {
   }
 }
 
+// The shape of what the operands from `first` on, as indices, pick from operand 0.
+std::vector<Size> picked_shape(Inference& in, std::size_t first) {
+  const Type& table = in.tensor(0);
+  const std::size_t count = in.operand_count() - first;
+  if (count > table.shape.size()) {
+    in.refuse("at most one index for each dimension",
+              fmt::format("has {} and {}", count, in.describe(0)));
+  }
+  for (std::size_t position = first; position < in.operand_count(); ++position) {
+    require_indices(in, position);
+  }
+  std::vector<Size> shape = broadcast_operands(in, first);
+  std::ranges::copy(std::span(table.shape).subspan(count), std::back_inserter(shape));
+  return shape;
+}
+
+// That operand `position` has the dtype of operand 0, and broadcasts to `shape`.
+void require_fit(Inference& in, std::size_t position, std::span<const Size> shape,
+                 const Inference::Message& message) {
+  const Type& type = in.tensor(position);
+  if (type.dtype != in.tensor(0).dtype || type.shape.size() > shape.size()) {
+    in.fail(message());
+  }
+  for (std::size_t back = 1; back <= type.shape.size(); ++back) {
+    if (const Size size = type.shape[type.shape.size() - back]; size != 1) {
+      in.require_equal(shape[shape.size() - back], size, message);
+    }
+  }
+}
+
+void require_update(Inference& in) {
+  const std::vector<Size>& shape = in.operation().shape = picked_shape(in, 2);
+  if (shape.size() > max_rank) {
+    in.fail(fmt::format("the indices pick rank {}, but the limit is {}", shape.size(), max_rank));
+  }
+  require_fit(in, 1, shape, [&] {
+    return in.needs("values of its operand's dtype that broadcast to what the indices pick",
+                    describe_operands(in));
+  });
+}
+
 }  // namespace
 
 void elementwise(Inference& in) {
@@ -173,6 +214,7 @@ void reduction(Inference& in) {
   if (opcode == Opcode::mean) {
     require_float(in);
   }
+  const bool accumulates = opcode == Opcode::sum || opcode == Opcode::prod;
   const std::vector<int>& dims = working_dims(in);
   std::vector<Size> shape;
   for (int dim = 0; dim < input.rank(); ++dim) {
@@ -181,7 +223,7 @@ void reduction(Inference& in) {
       shape.push_back(size);
       continue;
     }
-    if (opcode != Opcode::sum && opcode != Opcode::mean) {
+    if (!accumulates && opcode != Opcode::mean) {
       in.require_at_most(1, size, [&] {
         return in.needs(fmt::format("an element in dimension {}", dim), in.describe(0));
       });
@@ -190,7 +232,7 @@ void reduction(Inference& in) {
       shape.emplace_back(1);
     }
   }
-  const DType dtype = opcode == Opcode::sum ? sum_dtype(input.dtype) : input.dtype;
+  const DType dtype = accumulates ? sum_dtype(input.dtype) : input.dtype;
   in.set_result(Type::dense(opcode == Opcode::argmax ? DType::i64 : dtype, std::move(shape)));
 }
 
@@ -208,19 +250,10 @@ void layer_norm(Inference& in) {
   const Type& input = in.tensor(0);
   working_dims(in, {-1});
   for (std::size_t position = 1; position < in.operand_count(); ++position) {
-    const Type& factor = in.tensor(position);
-    const auto message = [&] {
+    require_fit(in, position, input.shape, [&] {
       return in.needs("a weight and a bias of its input's dtype that broadcast to it",
                       in.describe(0, position));
-    };
-    if (factor.dtype != input.dtype || factor.rank() > input.rank()) {
-      in.fail(message());
-    }
-    for (std::size_t back = 1; back <= factor.shape.size(); ++back) {
-      if (const Size size = factor.shape[factor.shape.size() - back]; size != 1) {
-        in.require_equal(input.shape[input.shape.size() - back], size, message);
-      }
-    }
+    });
   }
   in.set_result(Type::dense(input.dtype, input.shape));
 }
@@ -316,19 +349,31 @@ void index_select(Inference& in) {
   in.set_result(Type::dense(in.tensor(0).dtype, std::move(shape)));
 }
 
-void index(Inference& in) {
-  const Type& table = in.tensor(0);
-  const std::size_t count = in.operand_count() - 1;
-  if (count > table.shape.size()) {
-    in.refuse("at most one index for each dimension",
-              fmt::format("has {} and {}", count, in.describe(0)));
-  }
-  for (std::size_t position = 1; position <= count; ++position) {
-    require_indices(in, position);
-  }
-  std::vector<Size> shape = broadcast_operands(in, 1);
-  std::ranges::copy(std::span(table.shape).subspan(count), std::back_inserter(shape));
-  in.set_result(Type::dense(table.dtype, std::move(shape)));
+void index(Inference& in) { in.set_result(Type::dense(in.tensor(0).dtype, picked_shape(in, 1))); }
+
+void index_put(Inference& in) {
+  require_update(in);
+  in.set_result(Type::dense(in.tensor(0).dtype, in.tensor(0).shape));
+}
+
+void scatter(Inference& in) {
+  require_update(in);
+  in.require_destination(in.operand(0), in.tensor(0));
+}
+
+void argsort(Inference& in) {
+  std::vector<Size> shape = in.tensor(0).shape;
+  const int dim = in.dimension(in.operation().integer("dim", -1), in.operand(0));
+  in.operation().dims = {dim};
+  Size& length = shape[static_cast<std::size_t>(dim)];
+  const auto count = in.operation().get<Size>("count", length);
+  in.require_non_negative(count);
+  in.require_at_most(count, length, [&] {
+    return in.needs(fmt::format("a count of at most the size of dimension {}", dim),
+                    fmt::format("it is {} and {}", in.text(count), in.describe(0)));
+  });
+  length = count;
+  in.set_result(Type::dense(DType::i64, std::move(shape)));
 }
 
 }  // namespace hostjit::ir::rules

@@ -167,7 +167,9 @@ void arrange_axes(const ir::Function& function, Kernel& kernel) {
   std::ranges::reverse(merged);
   renumber(kernel, merged);
 
-  const bool is_pointwise = !kernel.product && kernel.reduced_axes() == 0;
+  // The axes of a scatter's indices keep their order, which decides who writes an element last.
+  const bool is_pointwise =
+      !kernel.product && kernel.reduced_axes() == 0 && kernel.scattered_axes() == 0;
   if (const auto crossing = is_pointwise ? crossing_axis(function, kernel) : std::nullopt) {
     order.resize(merged.size());
     std::iota(order.begin(), order.end(), Axis{0});

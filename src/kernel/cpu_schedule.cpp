@@ -48,6 +48,9 @@ bool needs_single_lane(const Kernel& kernel, const Node& node, Axis axis) {
 }
 
 std::int64_t choose_lanes(const Kernel& kernel, const CpuTarget& target, Axis axis) {
+  if (contains(kernel.scattered_axes(), axis)) {
+    return 1;
+  }
   std::int64_t widest = 4;
   for (const Node& node : kernel.nodes) {
     if (contains(node.axes, axis)) {
@@ -272,6 +275,10 @@ CpuSchedule schedule_for_cpu(const Kernel& kernel, const CpuTarget& target) {
 
   PassPlanner(kernel, schedule).plan();
   count_work(kernel, row_length, schedule);
+  if (kernel.scattered_axes() != 0) {
+    // Items may meet at an element, so one thread takes them all, in order.
+    schedule.work_per_item = 0;
+  }
   return schedule;
 }
 

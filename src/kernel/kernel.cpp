@@ -4,6 +4,14 @@
 
 namespace hostjit::kernel {
 
+AxisSet Kernel::scattered_axes() const {
+  AxisSet axes = 0;
+  for (const NodeId index : stores.front().indices) {
+    axes |= nodes[index].axes;
+  }
+  return axes;
+}
+
 bool Kernel::may_fail(const Node& node) const {
   if (node.kind != Node::Kind::element) {
     return !node.lookups.empty();
@@ -18,7 +26,8 @@ bool Kernel::may_fail(const Node& node) const {
 }
 
 bool Kernel::may_fail() const {
-  return std::ranges::any_of(nodes, [&](const Node& node) { return may_fail(node); });
+  return std::ranges::any_of(nodes, [&](const Node& node) { return may_fail(node); }) ||
+         !stores.front().lookups.empty();
 }
 
 }  // namespace hostjit::kernel

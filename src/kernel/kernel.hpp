@@ -30,7 +30,7 @@ struct Access {
   std::vector<ir::Size> strides;  // for every axis; zero for those not in `axes`
 };
 
-// A dimension that a load addresses by an index that it has to check.
+// A dimension that a load or a store addresses by an index that it has to check.
 struct Lookup {
   ir::Size bound;
   ir::Size stride;
@@ -43,6 +43,7 @@ enum class Reduction : std::uint8_t {
   min,
   max_of_numbers,  // passes over NaN, which is cheaper
   argmax,          // of operand 0; gives operand 1 there, the least among equals
+  prod,            // of `f64` or `i64`
 };
 
 // Halves are only loaded, cast, selected and stored: arithmetic on them is spelled out in f32.
@@ -72,9 +73,15 @@ struct Node {
   std::vector<Lookup> lookups = {};
 };
 
+// A store with lookups is a `scatter`. It is its kernel's only one, and all axes are kept. It
+// happens at every point, also along the axes that `access` lacks, and points may meet at one
+// element.
 struct Store {
   NodeId value;
   Access access;
+  std::vector<NodeId> indices = {};  // an `i64` for each of `lookups`, which displace `access`
+  std::vector<Lookup> lookups = {};
+  bool accumulates = false;  // adds to the element: halves in f32, and `bool` as an or
 };
 
 // A product by a constant matrix. Its rows and its columns are the last two axes.
@@ -102,12 +109,15 @@ struct Kernel {
   AxisSet all_axes() const { return only(extents.size()) - 1; }
   AxisSet kept_axes() const { return only(kept_count) - 1; }
   AxisSet reduced_axes() const { return all_axes() & ~kept_axes(); }
+  // Those along which the index of a store varies.
+  AxisSet scattered_axes() const;
   // Whether the node checks an index or a divisor.
   bool may_fail(const Node& node) const;
   bool may_fail() const;
 };
 
-// The kernel of an operation that has destinations, and is `fused` or a lone kernel operation.
+// The kernel of an operation that has destinations, and is `fused` or a lone kernel operation;
+// or that of a `scatter`.
 Kernel lower(const ir::Function& function, const ir::Operation& operation);
 
 }  // namespace hostjit::kernel

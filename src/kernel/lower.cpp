@@ -28,7 +28,8 @@ class Lowering {
     if (group_.opcode != Opcode::fused) {
       const Operation* const lone = &group_;
       number_axes(std::span(&lone, 1));
-      store(*group_.outs.front(), expand(group_), group_);
+      group_.opcode == Opcode::scatter ? scatter(group_)
+                                       : store(*group_.outs.front(), expand(group_), group_);
       return std::move(kernel_);
     }
     const ir::Block& body = *group_.blocks.front();
@@ -97,6 +98,8 @@ class Lowering {
         return reduce(Reduction::sum, {summand(member)});
       case Opcode::mean:
         return mean(summand(member));
+      case Opcode::prod:
+        return reduce(Reduction::prod, {widest(operand(member, 0))});
       case Opcode::amax:
         return reduce(Reduction::max, {widened(member, 0)});
       case Opcode::amin:
@@ -108,7 +111,7 @@ class Lowering {
       case Opcode::layer_norm:
         return layer_norm(member);
       case Opcode::cumsum:
-        return running_sum(operand(member, 0));
+        return running_sum(widest(operand(member, 0)));
       case Opcode::index_select:
       case Opcode::index:
         return gather(member);
@@ -218,15 +221,17 @@ class Lowering {
     return result;
   }
 
+  NodeId widest(NodeId value) {
+    return cast(value, is_float(dtype_of(value)) ? DType::f64 : DType::i64);
+  }
+
   NodeId running_sum(NodeId value) {
-    const DType dtype = is_float(dtype_of(value)) ? DType::f64 : DType::i64;
+    const DType dtype = dtype_of(value);
     if (kernel_.reduced_axes() == 0) {
-      return element(Opcode::add, {constant(0.0, dtype), cast(value, dtype)});
+      return element(Opcode::add, {constant(0.0, dtype), value});
     }
-    return add({.kind = Kind::scan,
-                .dtype = dtype,
-                .operands = {cast(value, dtype)},
-                .axes = kernel_.all_axes()});
+    return add(
+        {.kind = Kind::scan, .dtype = dtype, .operands = {value}, .axes = kernel_.all_axes()});
   }
 
   NodeId position_in_row() {
@@ -256,6 +261,18 @@ class Lowering {
                                  : Lookup{type.shape[dim], type.strides[dim], !selects});
     }
     return add(std::move(node));
+  }
+
+  void scatter(const Operation& member) {
+    const ir::Value& target = *member.operands.front();
+    Store store{.value = operand(member, 1),
+                .access = access(&target, domain_.operand_map(member, 0), target.type.strides),
+                .accumulates = member.get<bool>("accumulate")};
+    for (std::size_t dim = 0; dim + 2 < member.operands.size(); ++dim) {
+      store.indices.push_back(cast(operand(member, dim + 2), DType::i64));
+      store.lookups.push_back({target.type.shape[dim], target.type.strides[dim], true});
+    }
+    kernel_.stores.push_back(std::move(store));
   }
 
   NodeId product(const Operation& member) {

@@ -9,7 +9,8 @@ namespace {
 constexpr std::size_t max_summary_words = 4;
 
 std::string_view word_for(const Node& node) {
-  constexpr std::array<std::string_view, 5> reductions{"sum", "amax", "amin", "amax", "argmax"};
+  constexpr std::array<std::string_view, 6> reductions{"sum",  "amax",   "amin",
+                                                       "amax", "argmax", "prod"};
   switch (node.kind) {
     case Node::Kind::element:
       return ir::info(node.opcode).name;
@@ -42,6 +43,12 @@ Signature::Signature(const Kernel& kernel) {
   for (const Store& store : kernel.stores) {
     write(static_cast<std::int64_t>(store.value));
     write_access(store.access);
+    write(std::ssize(store.indices));
+    for (const NodeId index : store.indices) {
+      write(static_cast<std::int64_t>(index));
+    }
+    write_lookups(store.lookups);
+    write(store.accumulates ? 1 : 0);
   }
   if (kernel.product) {
     write(kernel.product->depth);
@@ -91,6 +98,14 @@ void Signature::write_access(const Access& access) {
   }
 }
 
+void Signature::write_lookups(const std::vector<Lookup>& lookups) {
+  for (const Lookup& lookup : lookups) {
+    write_size(lookup.bound);
+    write_size(lookup.stride);
+    write(lookup.wraps ? 1 : 0);
+  }
+}
+
 void Signature::write_node(const Node& node) {
   write(static_cast<std::int64_t>(node.kind));
   write(static_cast<std::int64_t>(node.dtype));
@@ -115,11 +130,7 @@ void Signature::write_node(const Node& node) {
     case Node::Kind::position:
     case Node::Kind::load:
     case Node::Kind::product:
-      for (const Lookup& lookup : node.lookups) {
-        write_size(lookup.bound);
-        write_size(lookup.stride);
-        write(lookup.wraps ? 1 : 0);
-      }
+      write_lookups(node.lookups);
       return write_access(node.access);
     case Node::Kind::cast:
     case Node::Kind::scan:
@@ -137,6 +148,9 @@ std::string summarize(const Kernel& kernel) {
       summary.append(words.empty() ? "" : "_").append(word);
       words.push_back(word);
     }
+  }
+  if (!kernel.stores.front().lookups.empty()) {
+    return "scatter";
   }
   return words.empty() ? "copy" : summary;
 }

@@ -25,6 +25,7 @@ class Signature {
   void write_argument(const Argument& argument);
   void write_size(ir::Size size);
   void write_access(const Access& access);
+  void write_lookups(const std::vector<Lookup>& lookups);
   void write_node(const Node& node);
 
   std::string key_;

@@ -20,7 +20,9 @@ class AllocInserter : public Rewriter {
     const bool computes = operation.opcode == Opcode::fused ||
                           (operation.info().computes() && operation.made_type().is_tensor);
     OperationSpec spec = spec_of(operation);
-    if (!computes || (holder != nullptr && holder->opcode == Opcode::fused)) {
+    if (operation.opcode == Opcode::scatter) {
+      scatter_safely(operation, std::move(spec));
+    } else if (!computes || (holder != nullptr && holder->opcode == Opcode::fused)) {
       copy(operation, std::move(spec));
     } else if (operation.outs.empty()) {
       for (const Value* result : operation.results) {
@@ -53,6 +55,17 @@ class AllocInserter : public Rewriter {
     for (const auto& [temporary, destination] : detours) {
       add({.opcode = Opcode::copy, .operands = {temporary}, .outs = {destination}});
     }
+  }
+
+  void scatter_safely(const Operation& operation, OperationSpec spec) {
+    for (std::size_t position = 1; position < spec.operands.size(); ++position) {
+      if (aliases_.may_overlap(*operation.operands[position], *operation.operands.front())) {
+        const Value* kept = buffer_like(*operation.operands[position]);
+        add({.opcode = Opcode::copy, .operands = {spec.operands[position]}, .outs = {kept}});
+        spec.operands[position] = kept;
+      }
+    }
+    copy(operation, std::move(spec));
   }
 
   bool overlaps(const Operation& operation, std::size_t out) const {

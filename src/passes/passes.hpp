@@ -22,6 +22,8 @@ FunctionPtr forget_assumptions(const ir::Function& function);
 FunctionPtr infer_layouts(const ir::Function& function);
 // Leaves only operations that a kernel, BLAS or host arithmetic can do.
 FunctionPtr decompose(const ir::Function& function, const Target& target);
+// Turns `index_put` into a copy and a `scatter`, and on a GPU `argsort` into a sorting network.
+FunctionPtr decompose_indexing(const ir::Function& function, const Target& target);
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function);
 FunctionPtr drop_unused(const ir::Function& function);

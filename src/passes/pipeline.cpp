@@ -33,6 +33,10 @@ bool is_scope(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::alloca_scope;
 }
 
+bool is_put_or_sort(const ir::Operation& operation) {
+  return operation.opcode == ir::Opcode::index_put || operation.opcode == ir::Opcode::argsort;
+}
+
 bool is_static_alloc(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::alloc && operation.result()->type.bytes().is_constant();
 }
@@ -46,6 +50,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"inline-scopes", anywhere<inline_scopes>, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
     {"simplify", anywhere<simplify>, optional},
+    {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
     // Known strides settle which reshapes are views.
     {"infer-layouts", anywhere<infer_layouts>, optional, is_loop},
     {"decompose", decompose, needed},
