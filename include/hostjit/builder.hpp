@@ -1,6 +1,7 @@
 // Making a program from C++, one operation at a time.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,13 +16,17 @@
 
 namespace hostjit {
 
-// A value of the program under construction. Using it in another builder is an error.
+// A value of one program, from the time that it is built and through its edits. Using it in another
+// program, or once it has been erased or rolled back, is an error.
 class Value {
+ public:
+  friend auto operator<=>(const Value&, const Value&) = default;
+
  private:
-  friend class Builder;
-  Value(std::uint64_t body, std::uint32_t index) : body_(body), index_(index) {}
-  std::uint64_t body_;
-  std::uint32_t index_;
+  friend struct ValueAccess;
+  Value(std::uint64_t program, std::uint64_t serial) : program_(program), serial_(serial) {}
+  std::uint64_t program_;
+  std::uint64_t serial_;
 };
 
 using Operand = std::variant<Value, std::int64_t, double, bool>;
@@ -72,9 +77,11 @@ class HOSTJIT_API Builder {
   Program finish(const Operands& results);
 
  private:
+  friend class Editor;
   class State;
+  explicit Builder(std::shared_ptr<State> state) : state_(std::move(state)) {}
   State& state() const;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace hostjit

@@ -3,8 +3,10 @@
 
 #include "hostjit/allocator.hpp"
 #include "hostjit/builder.hpp"
+#include "hostjit/edit.hpp"
 #include "hostjit/error.hpp"
 #include "hostjit/executable.hpp"
+#include "hostjit/files.hpp"
 #include "hostjit/inspect.hpp"
 #include "hostjit/program.hpp"
 #include "hostjit/tensor.hpp"

@@ -1,6 +1,7 @@
 // A program: one function in hostjit's IR, with its weights.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -15,9 +16,7 @@
 
 namespace hostjit {
 
-namespace ir {
-class Function;
-}
+struct ProgramBody;
 
 struct Parameter {
   std::string name;  // without the `%`
@@ -27,16 +26,22 @@ struct Parameter {
   bool is_inout;
 };
 
-// A value: a copy has a body of its own and shares the weights, and may go to another thread.
+// A value: nothing done to a program shows in its copies, which may go to other threads. They share
+// the weights, and the body until one is edited (edit.hpp), so copies, moves and swaps take O(1).
 class HOSTJIT_API Program {
  public:
   // An empty program, which is also what a move leaves behind.
   Program() noexcept;
-  Program(const Program& other);
+  Program(const Program& other) noexcept;
   Program(Program&& other) noexcept;
-  Program& operator=(const Program& other);
+  Program& operator=(const Program& other) noexcept;
   Program& operator=(Program&& other) noexcept;
   ~Program();
+
+  // `Value`s go along with the contents, here and in a move.
+  void swap(Program& other) noexcept;
+  friend void swap(Program& left, Program& right) noexcept { left.swap(right); }
+  void clear() noexcept;
 
   bool empty() const noexcept { return body_ == nullptr; }
   std::vector<Parameter> parameters() const;
@@ -51,12 +56,13 @@ class HOSTJIT_API Program {
   std::string text() const;
 
   // Writes IR text to `path` and, if there are large constants, their values beside it, with the
-  // extension `.safetensors`.
+  // extension `.safetensors`. Whoever loads meanwhile, or after a crash, gets the old or the new.
   void save(const std::filesystem::path& path) const;
 
  private:
   friend struct ProgramAccess;
-  std::unique_ptr<ir::Function> body_;
+  std::shared_ptr<const ProgramBody> body_;
+  std::uint64_t identity_ = 0;  // which its `Value`s carry
 };
 
 struct ParseOptions {

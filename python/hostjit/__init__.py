@@ -7,6 +7,7 @@ from hostjit._errors import ArgumentError, Error, ProgramError, RunError
 from hostjit._native import Function, trim
 
 if _typing.TYPE_CHECKING:
+    import os
     from collections.abc import Mapping, Sequence
     from typing import Any
 
@@ -22,6 +23,7 @@ __all__ = [
     "RunError",
     "compile",
     "from_torch",
+    "load",
     "trim",
 ]
 __version__ = _native.version()
@@ -57,6 +59,22 @@ def compile(
         _options.native_options(device, engine, alloca, threads, memory_limit),
         False,
     )
+
+
+def load(
+    path: "str | os.PathLike[str]",
+    device: "str | torch.device" = "cpu",
+    *,
+    entry: str | None = None,
+    engine: str = "jit",
+    alloca: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | None = None,
+) -> "Any":
+    """Compiles what `save` wrote, or any file of IR text. The keywords are those of `compile`."""
+    options = _options.native_options(device, engine, alloca, threads, memory_limit)
+    saved = _native.load(path, b"" if entry is None else _options.encode("entry", entry))
+    return saved.compile(options, False)
 
 
 def from_torch(

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <deque>
 
+#include "files.hpp"
 #include "function.hpp"
 #include "hostjit/inspect.hpp"
 #include "numpy_values.hpp"
@@ -88,12 +89,7 @@ nb::dict stats(const Function& function) {
 }
 
 void save(const Function& function, nb::handle path) {
-  PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
-    const nb::python_error error;
-    throw ArgumentError(std::string("save needs a path: ") + nb::str(error.value()).c_str());
-  }
-  const std::string name = to_string(nb::steal<nb::bytes>(encoded));
+  const std::string name = path_from(path);
   const nb::gil_scoped_release released;
   function.executable().program().save(name);
 }
@@ -133,6 +129,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   define_options(module);
   define_function(module);
+  define_files(module);
   module.def("compile", compile_text);
   module.def("version", hostjit::version);
   module.def("trim", hostjit::trim, nb::call_guard<nb::gil_scoped_release>(),

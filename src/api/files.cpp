@@ -1,12 +1,23 @@
 // Programs as files: IR text, with large constants in a safetensors file beside it.
-#include <fmt/format.h>
+//
+// Two files cannot be replaced in one step. So `save` renames three times: the new weights to a
+// pending name that holds their checksum; the text, which is the step that counts; and the weights
+// to their own name. `load` looks under both names, and starts again if the text has changed.
+#include "hostjit/files.hpp"
 
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <unordered_map>
 
 #include "api/program_access.hpp"
+#include "api/saved_text.hpp"
+#include "base/files.hpp"
 #include "hostjit/error.hpp"
+#include "jit/digest.hpp"
 #include "text/parser.hpp"
 #include "text/printer.hpp"
 #include "text/safetensors.hpp"
@@ -14,16 +25,107 @@
 namespace hostjit {
 namespace {
 
-constexpr std::int64_t most_inline_elements = 16;
+namespace fs = std::filesystem;
 
-[[noreturn]] void fail(const std::filesystem::path& path, std::string_view action) {
-  throw ProgramError(fmt::format("{}: error: cannot {} it: {}", path.string(), action,
-                                 std::generic_category().message(errno)));
+constexpr std::int64_t most_inline_elements = 16;
+constexpr int most_tries = 100;
+constexpr std::string_view pending_mark = ".pending-";
+
+fs::path pending_path(fs::path weights_path, const std::string& checksum) {
+  return weights_path += std::string(pending_mark) + checksum;
 }
 
-}  // namespace
+std::string_view bytes_of(const Tensor& dense) {
+  return {static_cast<const char*>(dense.data()),
+          static_cast<std::size_t>(dense.element_count() * size_of(dense.dtype()))};
+}
 
-Program load(const std::filesystem::path& path, const std::string& entry) {
+// The tensors of one file. Equal ones are stored once, however they came to be.
+class StoredTensors {
+ public:
+  // Gives the name that it is stored under.
+  std::string add(std::string name, const Tensor& tensor) {
+    const Tensor dense = tensor.is_dense() ? tensor : tensor.clone();
+    std::string& equal =
+        by_contents_[fmt::format("{} {} {}", name_of(dense.dtype()), fmt::join(dense.shape(), ","),
+                                 jit::checksum(bytes_of(dense)))];
+    if (!equal.empty() && bytes_of(tensors_.at(equal)) == bytes_of(dense)) {
+      return equal;
+    }
+    // The format keeps "__metadata__" for itself.
+    while (name.empty() || name == "__metadata__" || !tensors_.emplace(name, dense).second) {
+      name = fmt::format("{}.{}", name.empty() ? "constant" : name, tensors_.size());
+    }
+    return equal = name;
+  }
+
+  const text::NamedTensors& tensors() const { return tensors_; }
+
+ private:
+  text::NamedTensors tensors_;
+  std::unordered_map<std::string, std::string> by_contents_;
+};
+
+std::string print_storing(const ir::Function& function, const std::string& weights_file,
+                          StoredTensors& stored) {
+  std::unordered_map<const ir::Weight*, std::string> names;
+  return text::print(function, [&](const ir::Weight& weight) -> text::WeightPlace {
+    if (weight.tensor.element_count() <= most_inline_elements) {
+      return {};
+    }
+    std::string& name = names[&weight];
+    if (name.empty()) {
+      name = stored.add(weight.name, weight.tensor);
+    }
+    return {weights_file, name};
+  });
+}
+
+// What saves that were cut short left behind.
+void remove_pending(const fs::path& folder, const fs::path& weights_path) {
+  const std::string prefix = pending_path(weights_path, "").filename().string();
+  std::error_code ignored;
+  for (fs::directory_iterator each(folder, ignored); each != fs::directory_iterator();
+       each.increment(ignored)) {
+    if (each->path().filename().string().starts_with(prefix)) {
+      fs::remove(each->path(), ignored);
+    }
+  }
+}
+
+void write_files(const fs::path& path, const fs::path& weights_path, Manifest manifest,
+                 std::string_view program_text, const text::NamedTensors& tensors) {
+  DraftFile text_draft(path);
+  std::optional<DraftFile> weights_draft;
+  if (!tensors.empty()) {
+    text::write_safetensors(weights_draft.emplace(weights_path), tensors);
+    weights_draft->sync();
+    manifest.weights_file = weights_path.filename().string();
+    manifest.weights_checksum = jit::checksum(map_file(weights_draft->path()).text());
+  }
+  text_draft.write(seal(path, manifest, program_text));
+  text_draft.sync();
+
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const fs::path pending = pending_path(weights_path, manifest.weights_checksum);
+  const FolderLock lock(folder);
+  if (weights_draft) {
+    weights_draft->rename(pending);
+    lock.sync();
+  }
+  text_draft.rename(path);
+  lock.sync();
+  std::error_code error;
+  if (weights_draft) {
+    fs::rename(pending, weights_path, error);
+  }
+  if (error) {
+    throw FileError(fmt::format("{}: {}", weights_path.string(), error.message()));
+  }
+  remove_pending(folder, weights_path);
+}
+
+std::string read_text(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text;
   // In pieces, since it may be a pipe; and no further than the parser needs to refuse it.
@@ -33,41 +135,110 @@ Program load(const std::filesystem::path& path, const std::string& entry) {
                 static_cast<std::size_t>(file.read(piece.data(), std::ssize(piece)).gcount()));
   }
   if (!file && !file.eof()) {
-    fail(path, "read");
+    refuse_file(path, "cannot read it: " + std::generic_category().message(errno));
   }
-  return parse(text, {.entry = entry, .file_name = path.string()});
+  return text;
 }
 
-void Program::save(const std::filesystem::path& path) const {
-  const std::filesystem::path weights_path =
-      std::filesystem::path(path).replace_extension(".safetensors");
-  if (weights_path == path) {
-    throw ProgramError(fmt::format(
-        "{}: error: that name is for the weights; give the name of the IR text", path.string()));
-  }
-  text::NamedTensors tensors;
-  std::unordered_map<const ir::Weight*, std::string> names;
-  const std::string text =
-      text::print(ProgramAccess::body(*this), [&](const ir::Weight& weight) -> text::WeightPlace {
-        if (weight.tensor.element_count() <= most_inline_elements) {
-          return {};
-        }
-        const auto [entry, added] = names.try_emplace(&weight, weight.name);
-        std::string& name = entry->second;
-        // The format keeps "__metadata__" for itself.
-        while (added && (name.empty() || name == "__metadata__" ||
-                         !tensors.emplace(name, weight.tensor).second)) {
-          name = fmt::format("{}.{}", name.empty() ? "constant" : name, names.size());
-        }
-        return {weights_path.filename().string(), name};
-      });
-  if (!tensors.empty()) {
-    text::write_safetensors(weights_path, tensors);
-  }
-  std::ofstream file(path, std::ios::binary);
-  if (!(file << text).flush()) {
-    fail(path, "write");
+MappedFile map_weights(const fs::path& weights_path, const std::string& checksum) {
+  try {
+    return map_file(pending_path(weights_path, checksum));
+  } catch (const FileError&) {
+    return map_file(weights_path);
   }
 }
+
+text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) {
+  const fs::path weights_path = path.parent_path() / manifest.weights_file;
+  try {
+    const MappedFile file = map_weights(weights_path, manifest.weights_checksum);
+    if (jit::checksum(file.text()) != manifest.weights_checksum) {
+      refuse_file(weights_path,
+                  fmt::format("it is damaged, or was not saved with {}", path.string()));
+    }
+    // Checking has made every page resident. They come back as they are used.
+    madvise(file.bytes.data(), file.bytes.size(), MADV_DONTNEED);
+    return text::read_safetensors(file);
+  } catch (const FileError& error) {
+    refuse_file(weights_path, fmt::format("cannot read it: {}", error.what()));
+  }
+}
+
+Program load_text(const fs::path& path, std::string_view text, const Manifest& manifest,
+                  const std::string& entry, Attachments* attachments) {
+  text::WeightFiles files;
+  if (!manifest.weights_file.empty()) {
+    files[manifest.weights_file] = read_weights(path, manifest);
+  }
+  Program program =
+      ProgramAccess::make(text::parse(text, {.entry = entry, .file_name = path.string()}, files));
+  if (attachments != nullptr) {
+    const text::NamedTensors& stored = files[manifest.weights_file];
+    *attachments = {.metadata = manifest.metadata};
+    for (const auto& [name, stored_name] : manifest.attached) {
+      if (!stored.contains(stored_name)) {
+        refuse_file(path, fmt::format("it is damaged: the tensor \"{}\" is missing", name));
+      }
+      attachments->tensors.emplace(name, stored.at(stored_name).clone());
+    }
+  }
+  return program;
+}
+
+Program load_latest(const fs::path& path, const std::string& entry, Attachments* attachments) {
+  for (int tries = 0; tries < most_tries; ++tries) {
+    const PinnedPath pinned(path);
+    try {
+      const std::string text = read_text(path);
+      const std::optional<Manifest> manifest = unseal(path, text);
+      Program program = load_text(path, text, manifest.value_or(Manifest()), entry, attachments);
+      // Plain text has no checksum to tell whose weights it got.
+      if (manifest || !pinned.is_replaced()) {
+        return program;
+      }
+    } catch (const ProgramError&) {
+      if (!pinned.is_replaced()) {
+        throw;
+      }
+    }
+  }
+  refuse_file(path, "it is replaced faster than it can be read");
+}
+
+}  // namespace
+
+Program load(const fs::path& path, const std::string& entry) {
+  return load_latest(path, entry, nullptr);
+}
+
+Program load(const fs::path& path, const std::string& entry, Attachments& attachments) {
+  return load_latest(path, entry, &attachments);
+}
+
+void save(const Program& program, const fs::path& path, const Attachments& attachments) {
+  if (path.extension() == ".safetensors") {
+    refuse_file(path, "that name is for the weights; give the name of the IR text");
+  }
+  // Any other extension stays, so that model.v1 and model.v2 have weights of their own.
+  fs::path weights_path = path.extension() == ".hir" ? fs::path(path).replace_extension() : path;
+  weights_path += ".safetensors";
+  StoredTensors stored;
+  const std::string program_text =
+      print_storing(ProgramAccess::body(program), weights_path.filename().string(), stored);
+  Manifest manifest{.metadata = attachments.metadata};
+  for (const auto& [name, tensor] : attachments.tensors) {
+    if (!tensor.device().is_cpu()) {
+      refuse_file(path, fmt::format("the tensor \"{}\" must be in host memory", name));
+    }
+    manifest.attached[name] = stored.add(name, tensor);
+  }
+  try {
+    write_files(path, weights_path, std::move(manifest), program_text, stored.tensors());
+  } catch (const FileError& error) {
+    refuse_file(path, fmt::format("cannot write it: {}", error.what()));
+  }
+}
+
+void Program::save(const fs::path& path) const { hostjit::save(*this, path, {}); }
 
 }  // namespace hostjit

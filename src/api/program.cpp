@@ -1,26 +1,41 @@
 #include "hostjit/program.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "api/program_access.hpp"
 #include "hostjit/error.hpp"
-#include "ir/rewriter.hpp"
 #include "text/parser.hpp"
 #include "text/printer.hpp"
 
 namespace hostjit {
 
+std::uint64_t fresh_number() noexcept {
+  static std::atomic<std::uint64_t> next = std::uint64_t{1} << 32U;
+  return next.fetch_add(1, std::memory_order_relaxed);
+}
+
 Program ProgramAccess::make(std::unique_ptr<ir::Function> body) {
+  return make(std::make_shared<const ProgramBody>(ProgramBody{std::move(body)}), fresh_number());
+}
+
+Program ProgramAccess::make(std::shared_ptr<const ProgramBody> body,
+                            std::uint64_t identity) noexcept {
   Program program;
   program.body_ = std::move(body);
+  program.identity_ = identity;
   return program;
 }
 
 const ir::Function& ProgramAccess::body(const Program& program) {
+  return *shared_body(program)->function;
+}
+
+const std::shared_ptr<const ProgramBody>& ProgramAccess::shared_body(const Program& program) {
   if (program.empty()) {
     throw ProgramError("the program is empty");
   }
-  return *program.body_;
+  return program.body_;
 }
 
 std::string symbol_name(const ir::Function& function, ir::SymbolId symbol) {
@@ -43,15 +58,30 @@ std::optional<std::int64_t> evaluate_by_name(const ir::Function& function, ir::S
 
 Program::Program() noexcept = default;
 
-Program::Program(const Program& other) : body_(other.empty() ? nullptr : ir::clone(*other.body_)) {}
+Program::Program(const Program& other) noexcept : body_(other.body_), identity_(fresh_number()) {}
 
-Program::Program(Program&& other) noexcept = default;
+Program::Program(Program&& other) noexcept { swap(other); }
 
-Program& Program::operator=(const Program& other) { return *this = Program(other); }
+Program& Program::operator=(const Program& other) noexcept {
+  if (this != &other) {
+    Program(other).swap(*this);
+  }
+  return *this;
+}
 
-Program& Program::operator=(Program&& other) noexcept = default;
+Program& Program::operator=(Program&& other) noexcept {
+  Program(std::move(other)).swap(*this);
+  return *this;
+}
 
 Program::~Program() = default;
+
+void Program::swap(Program& other) noexcept {
+  body_.swap(other.body_);
+  std::swap(identity_, other.identity_);
+}
+
+void Program::clear() noexcept { body_.reset(); }
 
 std::vector<Parameter> Program::parameters() const {
   const ir::Function& function = ProgramAccess::body(*this);

@@ -260,7 +260,8 @@ std::string normalized(std::string_view text) {
 
 }  // namespace
 
-std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options) {
+std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options,
+                                    const WeightFiles& opened) {
   if (text.size() > max_text_bytes) {
     throw ProgramError(
         ir::Source{options.file_name}.render({}, "the text is longer than the limit of 256 MiB"));
@@ -268,7 +269,7 @@ std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& o
   const auto source =
       std::make_shared<const ir::Source>(ir::Source{options.file_name, normalized(text)});
   Lexer lexer(*source);
-  WeightFinder weights(options);
+  WeightFinder weights(options, opened);
   std::map<std::string, std::unique_ptr<ir::Function>> functions;
   do {
     lexer.expect("func");

@@ -6,12 +6,14 @@
 
 #include "hostjit/program.hpp"
 #include "ir/function.hpp"
+#include "text/safetensors.hpp"
 
 namespace hostjit::text {
 
 inline constexpr std::size_t max_text_bytes = std::size_t{256} << 20U;
 
-// Checks every function in the text, and returns the entry.
-std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options = {});
+// Checks every function in the text, and returns the entry. Files in `opened` are not read again.
+std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options = {},
+                                    const WeightFiles& opened = {});
 
 }  // namespace hostjit::text

@@ -6,11 +6,14 @@
 #include <map>
 #include <string>
 
+#include "base/files.hpp"
 #include "hostjit/tensor.hpp"
 
 namespace hostjit::text {
 
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
+// By the names that IR text gives the files.
+using WeightFiles = std::map<std::string, NamedTensors>;
 
 // The tensors are dense, aligned to their dtype, and keep their memory alive. Those of dtypes that
 // hostjit lacks are left out. A missing or damaged file is a `ProgramError` that names it.
@@ -19,5 +22,9 @@ NamedTensors read_safetensors(const std::filesystem::path& path);
 // The tensors must be dense. Replaces the file in one step, so that readers of the old one are
 // safe.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
+
+// The same on files that are open. These throw `FileError`.
+NamedTensors read_safetensors(const MappedFile& file);
+void write_safetensors(const DraftFile& file, const NamedTensors& tensors);
 
 }  // namespace hostjit::text

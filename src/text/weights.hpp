@@ -15,14 +15,15 @@ namespace hostjit::text {
 // Each function throws a `ProgramError` without a place.
 class WeightFinder {
  public:
-  explicit WeightFinder(const ParseOptions& options) : options_(options) {}
+  WeightFinder(const ParseOptions& options, WeightFiles opened)
+      : options_(options), files_(std::move(opened)) {}
 
   // The same file and name give the same weight. With no file, it is one of the caller's.
   std::shared_ptr<const ir::Weight> named(const std::string& file, const std::string& name);
 
  private:
   const ParseOptions& options_;
-  std::map<std::string, NamedTensors> files_;
+  WeightFiles files_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const ir::Weight>> found_;
 };
 
