@@ -13,7 +13,7 @@ from torch.fx.experimental import _config as symbolic_config
 from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
-from hostjit._torch import branches
+from hostjit._torch import branches, decompositions
 from hostjit._torch.conversions import CONVERSIONS
 from hostjit._torch.graph import is_arithmetic, live_operations
 
@@ -74,9 +74,5 @@ def _lower(program: ExportedProgram) -> ExportedProgram:
     nodes = live_operations(program.graph)
     if all(is_arithmetic(node) or str(node.target) in CONVERSIONS for node in nodes):
         return program
-    decompositions = torch.export.default_decompositions()
-    for operation in list(decompositions.keys()):
-        if str(operation) in CONVERSIONS:
-            decompositions.pop(operation)
-    lowered: ExportedProgram = program.run_decompositions(decompositions)
+    lowered: ExportedProgram = program.run_decompositions(decompositions.for_export())
     return lowered

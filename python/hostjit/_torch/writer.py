@@ -60,6 +60,8 @@ class Writer:
         self.symbols: dict[sympy.Symbol, str] = {}
         # New values are named after this.
         self.stem = "value"
+        # By name, the values that are views of a tensor with its channels last, and that tensor.
+        self.channels_last: dict[str, Tensor] = {}
         self._uses_of_name: dict[str, int] = {}
         self._shared: dict[object, Any] = {}
 
@@ -81,8 +83,16 @@ class Writer:
         self.lines.append(f"{value.name} = {text}{suffix}")
         return value
 
+    def effect(self, operation: str, *operands: object, **attributes: object) -> None:
+        """Writes an operation that has no result."""
+        self.lines.append(self._call_text(operation, operands, attributes))
+
     def check(self, condition: object, message: str) -> None:
-        self.lines.append(self._call_text("assert", [condition], {"message": message}))
+        self.effect("assert", condition, message=message)
+
+    def is_unbound(self, size: Size) -> bool:
+        """Whether it is a size that depends on data, and that nothing has computed yet."""
+        return isinstance(size, sympy.Symbol) and size not in self.symbols
 
     def once(self, key: object, write: Callable[[], Any]) -> Any:
         """What `write` gave the first time that it was asked for under this key."""

@@ -2,22 +2,34 @@
 
 from hostjit._torch.conversions import (
     attention,
+    convolution,
     creation,
     elementwise,
     indexing,
     layers,
+    masks,
+    pooling,
     reductions,
+    scattering,
+    sorting,
     views,
+    windows,
 )
 from hostjit._torch.conversions.table import CONVERSIONS
 
 __all__ = [
     "CONVERSIONS",
     "attention",
+    "convolution",
     "creation",
     "elementwise",
     "indexing",
     "layers",
+    "masks",
+    "pooling",
     "reductions",
+    "scattering",
+    "sorting",
     "views",
+    "windows",
 ]

@@ -5,11 +5,19 @@ from typing import Any
 
 import torch
 
+from hostjit._torch.conversions.channels_last import (
+    channels_last_type,
+    from_channels_last,
+    has_channels_last,
+    to_channels_last,
+)
+from hostjit._torch.conversions.shaping import typed
 from hostjit._torch.conversions.table import converts
 from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
 
 
 @converts("zeros zeros_like new_zeros empty.memory_format empty_like new_empty")
+@converts("empty_permuted empty_strided new_empty_strided")
 def zeros(ir: Writer, out: Type, *_: object, **__: object) -> Value:
     return ir("full", 0, type=out)
 
@@ -39,10 +47,18 @@ def arange_from(ir: Writer, out: Type, start: Any, end: Any, step: Any = 1, **_:
     return values if out.dtype == torch.int64 else ir("cast", values, dtype=out.dtype)
 
 
+@converts("iota", "prims")
+def iota(ir: Writer, out: Type, length: object, start: Any, step: Any, **_: object) -> Value:
+    return arange_from(ir, out, start, None, step)
+
+
 @converts("cat concat concatenate")
 def cat(ir: Writer, out: Type, tensors: Sequence[Tensor], dim: int) -> Value:
     # PyTorch lets an empty vector stand among tensors of any rank.
     kept = [ir.cast(tensor, out.dtype) for tensor in tensors if tensor.rank == out.rank]
+    if dim % out.rank == 1 and any(has_channels_last(ir, tensor) for tensor in kept):
+        joined = ir("concat", *(to_channels_last(ir, tensor) for tensor in kept), dim=-1)
+        return from_channels_last(ir, typed(channels_last_type(out), joined))
     return ir("concat", *kept, dim=dim)
 
 

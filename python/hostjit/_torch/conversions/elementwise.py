@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 
+from hostjit._torch.conversions.channels_last import converts_pointwise, pointwise
+from hostjit._torch.conversions.shaping import narrowed, widened
 from hostjit._torch.conversions.table import converts
-from hostjit._torch.writer import Tensor, Type, Unsupported, Value, Writer
+from hostjit._torch.writer import Tensor, Type, Value, Writer
 
 _ALIKE = {
     "mul": "mul.Tensor mul.Scalar",
@@ -17,11 +19,22 @@ _ALIKE = {
     "relu": "relu",
     "maximum": "maximum max.other clamp_min clamp_min.Tensor",
     "minimum": "minimum min.other clamp_max clamp_max.Tensor",
-    "and": "__and__.Tensor __and__.Scalar bitwise_and.Tensor bitwise_and.Scalar",
-    "or": "__or__.Tensor __or__.Scalar bitwise_or.Tensor bitwise_or.Scalar",
+    "fmod": "fmod.Tensor fmod.Scalar",
+    "shift_left": "__lshift__.Tensor __lshift__.Scalar bitwise_left_shift.Tensor "
+    "bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor",
+    "shift_right": "__rshift__.Tensor __rshift__.Scalar bitwise_right_shift.Tensor "
+    "bitwise_right_shift.Tensor_Scalar bitwise_right_shift.Scalar_Tensor",
     "not": "bitwise_not",
     "copy": "alias_copy lift_fresh_copy",
-} | {name: f"{name}.Tensor {name}.Scalar" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+}
+_ALIKE |= {name: name for name in ("floor", "ceil", "round", "trunc")}
+_ALIKE |= {name: f"{name}.Tensor {name}.Scalar" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_ALIKE |= {
+    name: f"__{name}__.Tensor __{name}__.Scalar "
+    f"bitwise_{name}.Tensor bitwise_{name}.Scalar bitwise_{name}.Scalar_Tensor"
+    for name in ("and", "or", "xor")
+}
+_FLOATING = "exp expm1 log log1p sqrt rsqrt tanh erf sigmoid sin cos atan2"
 
 
 def alike(operation: str, ir: Writer, out: Type, *operands: object) -> Value:
@@ -38,11 +51,12 @@ def logical(operation: str, ir: Writer, out: Type, *operands: Tensor) -> Value:
 
 
 for _name, _overloads in _ALIKE.items():
-    converts(_overloads)(partial(alike, _name))
-for _name in ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sigmoid", "sin", "cos"):
-    converts(_name)(partial(floating, _name))
-for _name in ("and", "or", "not"):
-    converts(f"logical_{_name}")(partial(logical, _name))
+    converts_pointwise(_overloads)(partial(alike, _name))
+for _name in _FLOATING.split():
+    converts_pointwise(_name)(partial(floating, _name))
+converts_pointwise("copysign.Tensor copysign.Scalar")(partial(floating, "copysign"))
+for _name in ("and", "or", "xor", "not"):
+    converts_pointwise(f"logical_{_name}")(partial(logical, _name))
 
 
 def _scaled(ir: Writer, out: Type, x: object, alpha: object) -> object:
@@ -53,41 +67,47 @@ def _scaled(ir: Writer, out: Type, x: object, alpha: object) -> object:
     return ir("mul", ir.cast(x, out.dtype) if isinstance(x, Tensor) else x, alpha)
 
 
-@converts("add.Tensor add.Scalar")
+@converts_pointwise("add.Tensor add.Scalar")
 def add(ir: Writer, out: Type, a: object, b: object, alpha: object) -> Value:
     return ir("add", a, _scaled(ir, out, b, alpha))
 
 
-@converts("sub.Tensor sub.Scalar")
+@converts_pointwise("sub.Tensor sub.Scalar")
 def sub(ir: Writer, out: Type, a: object, b: object, alpha: object) -> Value:
     return ir("sub", a, _scaled(ir, out, b, alpha))
 
 
-@converts("rsub.Tensor rsub.Scalar")
+@converts_pointwise("rsub.Tensor rsub.Scalar")
 def rsub(ir: Writer, out: Type, a: object, b: object, alpha: object) -> Value:
     return sub(ir, out, b, a, alpha)
 
 
-@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+def truncated_quotient(ir: Writer, a: object, b: object) -> Value:
+    """Of integers, towards zero."""
+    return ir("floordiv", ir("sub", a, ir("fmod", a, b)), b)
+
+
+@converts_pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def div(ir: Writer, out: Type, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return ir("floordiv", a, b)
-    if rounding_mode is not None:
-        raise Unsupported(f"with rounding_mode={rounding_mode!r}")
+    if rounding_mode == "trunc":
+        is_float = out.dtype.is_floating_point
+        return ir("trunc", ir("div", a, b)) if is_float else truncated_quotient(ir, a, b)
     return floating("div", ir, out, a, b) if isinstance(a, Tensor) else ir("div", a, b)
 
 
-@converts("isnan")
+@converts_pointwise("isnan")
 def isnan(ir: Writer, out: Type, x: Tensor) -> Value:
     return ir("ne", x, x)
 
 
-@converts("reciprocal")
+@converts_pointwise("reciprocal")
 def reciprocal(ir: Writer, out: Type, x: Tensor) -> Value:
     return ir("div", 1.0, ir.cast(x, out.dtype))
 
 
-@converts("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+@converts_pointwise("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
 def power(ir: Writer, out: Type, base: object, exponent: object) -> Value:
     # PyTorch's own special cases, which differ from `pow` at -0 and -inf.
     if isinstance(base, Tensor) and out.dtype.is_floating_point and exponent in (0.5, -0.5):
@@ -98,7 +118,7 @@ def power(ir: Writer, out: Type, base: object, exponent: object) -> Value:
     return ir("pow", base, exponent)
 
 
-@converts("clamp clamp.Tensor hardtanh")
+@converts_pointwise("clamp clamp.Tensor hardtanh")
 def clamp(ir: Writer, out: Type, x: Tensor, low: object, high: object) -> Value:
     value: Value = ir.cast(x, out.dtype)
     for operation, bound in (("maximum", low), ("minimum", high)):
@@ -108,14 +128,14 @@ def clamp(ir: Writer, out: Type, x: Tensor, low: object, high: object) -> Value:
     return value
 
 
-@converts("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+@converts_pointwise("where.self where.ScalarSelf where.ScalarOther where.Scalar")
 def where(ir: Writer, out: Type, condition: Tensor, a: object, b: object) -> Value:
     if not isinstance(a, Tensor) and not isinstance(b, Tensor):
         a = ir("full", a, type=Type(out.dtype, ()))
     return ir("where", ir.cast(condition, torch.bool), a, b)
 
 
-@converts("masked_fill.Scalar masked_fill.Tensor")
+@converts_pointwise("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(ir: Writer, out: Type, x: Tensor, mask: Tensor, fill: object) -> Value:
     """The fill takes the dtype of `x`, and does not promote it."""
     if isinstance(fill, Tensor):
@@ -125,18 +145,19 @@ def masked_fill(ir: Writer, out: Type, x: Tensor, mask: Tensor, fill: object) ->
     return ir("where", mask, fill, x)
 
 
-@converts("gelu")
+@converts_pointwise("gelu")
 def gelu(ir: Writer, out: Type, x: Tensor, approximate: str) -> Value:
     return ir("gelu", x, approximate=None if approximate == "none" else approximate)
 
 
-@converts("silu")
+@converts_pointwise("silu")
 def silu(ir: Writer, out: Type, x: Tensor) -> Value:
-    return ir("mul", x, ir("sigmoid", x))
+    wide = widened(ir, x)
+    return narrowed(ir, out, ir("mul", wide, ir("sigmoid", wide)), wide.dtype)
 
 
 def _convert(ir: Writer, out: Type, x: Tensor, copy: bool) -> Value:
-    return ir("cast", x, dtype=out.dtype) if copy else ir.cast(x, out.dtype)
+    return pointwise(to_copy, ir, out, x) if copy or x.dtype != out.dtype else x
 
 
 @converts("to.dtype to.other")
@@ -154,8 +175,9 @@ def to_layout(ir: Writer, out: Type, x: Tensor, *_: Any, copy: bool = False, **_
     return _convert(ir, out, x, copy)
 
 
-@converts("_to_copy clone contiguous")
-def to_copy(ir: Writer, out: Type, x: Tensor, **_: object) -> Value:
+@converts_pointwise("_to_copy clone contiguous")
+@converts_pointwise("convert_element_type", "prims")
+def to_copy(ir: Writer, out: Type, x: Tensor, *__: object, **_: object) -> Value:
     return ir("copy", x) if x.dtype == out.dtype else ir.cast(x, out.dtype)
 
 

@@ -2,16 +2,39 @@
 
 from collections.abc import Sequence
 
-import torch
-
+from hostjit._torch.conversions.masks import without_masks
+from hostjit._torch.conversions.shaping import permuted, positions, viewed, with_rank
 from hostjit._torch.conversions.table import converts
-from hostjit._torch.writer import Size, Tensor, Type, Unsupported, Value, Writer
+from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
+
+__all__ = ["positions"]
 
 
-def positions(ir: Writer, size: Size, dim: int, rank: int) -> Value:
-    """0 to `size` along `dim`, in a tensor of this rank that broadcasts along the others."""
-    shape = [size if other == dim else 1 for other in range(rank)]
-    return ir("view", ir("arange", size), shape=shape)
+def unwrapped(ir: Writer, ids: Tensor, size: Size) -> Tensor:
+    """For operations to which a negative index is an error, where the IR would wrap it."""
+    return Tensor(ids.dtype, ids.shape, ir("where", ir("lt", ids, 0), size, ids).name)
+
+
+def along(ir: Writer, ids: Tensor, dim: int) -> list[Value]:
+    """An index for each dimension, as `gather` and `scatter` take `ids` along `dim`."""
+    return [
+        ids if other == dim % ids.rank else positions(ir, size, other, ids.rank)
+        for other, size in enumerate(ids.shape)
+    ]
+
+
+def on_leading_dims(
+    ir: Writer, x: Tensor, indices: Sequence[Tensor | None]
+) -> tuple[list[int], list[Value]]:
+    """PyTorch's advanced indexing, as an order of the dimensions and indices for the first ones."""
+    given = {dim: ids for dim, ids in enumerate(without_masks(ir, indices)) if ids is not None}
+    first, last = min(given), max(given)
+    if last - first >= len(given):
+        # What indices that stand apart select comes first in the result.
+        return [*given, *(dim for dim in range(x.rank) if dim not in given)], [*given.values()]
+    rank = first + max(ids.rank for ids in given.values())
+    before = [positions(ir, x.shape[dim], dim, rank) for dim in range(first)]
+    return list(range(x.rank)), [*before, *given.values()]
 
 
 @converts("embedding")
@@ -22,38 +45,37 @@ def embedding(ir: Writer, out: Type, table: Tensor, ids: Tensor, *_: object) -> 
 
 @converts("index_select")
 def index_select(ir: Writer, out: Type, x: Tensor, dim: int, ids: Tensor) -> Value:
-    if x.rank == 0:
-        raise Unsupported("of a tensor of rank 0")
-    return ir("index_select", x, ids, dim=dim)
+    selected = ir("index_select", with_rank(ir, x, 1), ids, dim=dim)
+    return selected if x.rank else ir("view", selected, shape=out.shape)
 
 
 @converts("gather")
 def gather(ir: Writer, out: Type, x: Tensor, dim: int, ids: Tensor, **_: object) -> Value:
-    if x.rank == 0 or ids.rank != x.rank:
-        raise Unsupported("of a tensor of rank 0")
-    # A negative index is an error here, while `index` would wrap it.
-    checked = ir("where", ir("lt", ids, 0), x.shape[dim], ids)
-    indices = [
-        checked if other == dim % x.rank else positions(ir, size, other, x.rank)
-        for other, size in enumerate(ids.shape)
-    ]
-    return ir("index", x, *indices)
+    x = with_rank(ir, x, 1)
+    ids = unwrapped(ir, with_rank(ir, ids, 1), x.shape[dim])
+    return viewed(
+        ir, Tensor(x.dtype, ids.shape, ir("index", x, *along(ir, ids, dim)).name), out.shape
+    )
 
 
 @converts("index.Tensor _unsafe_index.Tensor")
 def index(ir: Writer, out: Type, x: Tensor, indices: Sequence[Tensor | None]) -> Value:
-    given = {dim: ids for dim, ids in enumerate(indices) if ids is not None}
-    if any(ids.dtype in (torch.bool, torch.uint8) for ids in given.values()):
-        raise Unsupported("with a mask")
-    indexed = list(given)
-    if indexed == list(range(len(indexed))):
-        return ir("index", x, *given.values())
+    order, leading = on_leading_dims(ir, x, indices)
+    result = ir("index", permuted(ir, x, order), *leading)
+    for dim, size in enumerate(out.shape):
+        if ir.is_unbound(size):
+            ir.symbols[size] = ir("size", result, dim=dim).name
+    return result
 
-    others = [dim for dim in range(x.rank) if dim not in given]
-    result = ir("index", ir("permute", x, dims=indexed + others), *given.values())
-    if indexed[-1] - indexed[0] != len(indexed) - 1:
-        return result
-    # Indices that stand side by side leave their dimensions in their place.
-    count, before = out.rank - len(others), indexed[0]
-    dims = list(range(out.rank))
-    return ir("permute", result, dims=dims[count:][:before] + dims[:count] + dims[count:][before:])
+
+@converts("flip")
+@converts("rev", "prims")
+def flip(ir: Writer, out: Type, x: Tensor, dims: Sequence[int]) -> Value:
+    if x.rank == 0 or not dims:
+        return ir("copy", x)
+    flipped = {dim % x.rank for dim in dims}
+    rank = max(flipped) + 1
+    indices = [positions(ir, x.shape[dim], dim, rank) for dim in range(rank)]
+    for dim in sorted(flipped):
+        indices[dim] = ir("sub", x.shape[dim] - 1, indices[dim])
+    return ir("index", x, *indices)

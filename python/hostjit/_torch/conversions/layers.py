@@ -1,9 +1,12 @@
 """Matrix products, layers that the compiler takes whole, and the checks that tracing leaves."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
+from hostjit._torch.conversions.channels_last import pointwise
+from hostjit._torch.conversions.shaping import narrowed, typed, viewed, widened
 from hostjit._torch.conversions.table import converts
 from hostjit._torch.writer import Size, Tensor, Type, Unsupported, Value, Writer
 
@@ -73,6 +76,52 @@ def native_layer_norm(
     variance = ir("mean", ir("mul", centred, centred), dims=dims, keepdim=True)
     inverse_deviation = ir("rsqrt", ir("add", variance, eps))
     return [layer_norm(ir, outs[0], x, shape, weight, bias, eps), mean, inverse_deviation]
+
+
+def _normalize(
+    ir: Writer, out: Type, x: Tensor, mean: Tensor, scale: Tensor, bias: Tensor | None
+) -> Value:
+    wide = ir.cast(x, scale.dtype)
+    normal = ir("mul", ir("sub", wide, mean), scale)
+    return narrowed(ir, out, normal if bias is None else ir("add", normal, bias), wide.dtype)
+
+
+@converts("batch_norm")
+def batch_norm(
+    ir: Writer,
+    out: Type,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    is_training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Value:
+    if is_training or mean is None or variance is None:
+        raise Unsupported("in training mode (call eval() on the module)")
+    variance = widened(ir, variance)
+    scale = ir("rsqrt", ir("add", variance, eps))
+    scale = scale if weight is None else ir("mul", scale, widened(ir, weight))
+    by_channel = [x.shape[1], *[1] * (x.rank - 2)]
+    operands = [
+        it and viewed(ir, widened(ir, it), by_channel)
+        for it in (mean, typed(variance, scale), bias)
+    ]
+    return pointwise(_normalize, ir, out, x, *operands)
+
+
+@converts("_native_batch_norm_legit_no_training")
+def native_batch_norm(ir: Writer, outs: list[Type], x: Tensor, *rest: Any) -> list[Value]:
+    """The other two results are empty on the CPU."""
+    weight, bias, mean, variance, momentum, eps = rest
+    normal = batch_norm(ir, outs[0], x, weight, bias, mean, variance, False, momentum, eps)
+    if outs[1].shape == (0,):
+        return [normal, *(ir("full", 0, type=out) for out in outs[1:])]
+    inverse_deviation = ir("rsqrt", ir("add", ir.cast(variance, outs[2].dtype), eps))
+    return [normal, ir("cast", mean, dtype=outs[1].dtype), inverse_deviation]
 
 
 @converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")

@@ -1,11 +1,13 @@
 """Reductions and row operations."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
+from hostjit._torch.conversions.shaping import narrowed, typed, widened
 from hostjit._torch.conversions.table import converts
 from hostjit._torch.writer import Tensor, Type, Unsupported, Value, Writer
 
@@ -17,7 +19,7 @@ def _reduce(ir: Writer, operation: str, x: Value, dims: Dims, keepdim: bool) -> 
     return ir(operation, x, dims=listed, keepdim=keepdim or None)
 
 
-def _narrowed(ir: Writer, out: Type, total: Value) -> Value:
+def _from_i64(ir: Writer, out: Type, total: Value) -> Value:
     """The IR sums every kind of integer to i64."""
     is_kept = out.dtype.is_floating_point or out.dtype == torch.int64
     return total if is_kept else ir("cast", total, dtype=out.dtype)
@@ -33,10 +35,11 @@ def reduce(
     dtype: torch.dtype | None = None,
 ) -> Value:
     reduced = _reduce(ir, operation, ir.cast(x, dtype or x.dtype), dims, keepdim)
-    return _narrowed(ir, out, reduced) if operation == "sum" else reduced
+    return _from_i64(ir, out, reduced) if operation in ("sum", "prod") else reduced
 
 
 converts("sum sum.dim_IntList")(partial(reduce, "sum"))
+converts("prod prod.dim_int")(partial(reduce, "prod"))
 converts("mean mean.dim")(partial(reduce, "mean"))
 converts("amax max")(partial(reduce, "amax"))
 converts("amin min")(partial(reduce, "amin"))
@@ -62,9 +65,21 @@ def max_(ir: Writer, outs: list[Type], x: Tensor, dim: int, keepdim: bool) -> li
     return [_reduce(ir, "amax", x, dim, keepdim), argmax(ir, outs[1], x, dim, keepdim)]
 
 
+@converts("argmin")
+def argmin(ir: Writer, out: Type, x: Tensor, dim: int | None, keepdim: bool) -> Value:
+    # Unlike negation, the complement of an integer cannot overflow.
+    reversed_order = ir("neg" if x.dtype.is_floating_point else "not", x)
+    return argmax(ir, out, typed(x, reversed_order), dim, keepdim)
+
+
+@converts("min.dim")
+def min_(ir: Writer, outs: list[Type], x: Tensor, dim: int, keepdim: bool) -> list[Value]:
+    return [_reduce(ir, "amin", x, dim, keepdim), argmin(ir, outs[1], x, dim, keepdim)]
+
+
 @converts("cumsum")
 def cumsum(ir: Writer, out: Type, x: Tensor, dim: int, dtype: torch.dtype | None) -> Value:
-    return _narrowed(ir, out, ir("cumsum", ir.cast(x, dtype or x.dtype), dim=dim))
+    return _from_i64(ir, out, ir("cumsum", ir.cast(x, dtype or x.dtype), dim=dim))
 
 
 @converts("softmax.int _softmax")
@@ -84,10 +99,41 @@ def log_softmax(ir: Writer, out: Type, x: Tensor, dim: int, _: object) -> Value:
 def vector_norm(
     ir: Writer, out: Type, x: Tensor, order: float, dims: Dims, keepdim: bool, dtype: object
 ) -> Value:
-    if order not in (1, 2):
-        raise Unsupported(f"with ord={order}")
+    if not isinstance(order, int | float):
+        raise Unsupported("with an order that is not constant")
     wide = ir.cast(x, torch.promote_types(out.dtype, torch.float32))
-    terms = ir("abs", wide) if order == 1 else ir("mul", wide, wide)
-    total = _reduce(ir, "sum", terms, dims, keepdim)
-    norm = total if order == 1 else ir("sqrt", total)
-    return norm if wide.dtype == out.dtype else ir("cast", norm, dtype=out.dtype)
+    sizes = ir("abs", wide)
+    if order == 2:
+        norm = ir("sqrt", _reduce(ir, "sum", ir("mul", wide, wide), dims, keepdim))
+    elif order == 1:
+        norm = _reduce(ir, "sum", sizes, dims, keepdim)
+    elif order == 0:
+        norm = ir("cast", _reduce(ir, "sum", ir("ne", x, 0), dims, keepdim), dtype=wide.dtype)
+    elif math.isinf(order):
+        norm = _reduce(ir, "amax" if order > 0 else "amin", sizes, dims, keepdim)
+    else:
+        norm = ir("pow", _reduce(ir, "sum", ir("pow", sizes, order), dims, keepdim), 1 / order)
+    return narrowed(ir, out, norm, wide.dtype)
+
+
+@converts("var_mean.correction")
+def variance_and_mean(
+    ir: Writer,
+    outs: list[Type],
+    x: Tensor,
+    dims: Sequence[int] | None,
+    correction: Any,
+    keepdim: bool,
+) -> list[Value]:
+    wide = widened(ir, x)
+    centred = ir("sub", wide, _reduce(ir, "mean", wide, dims, True))
+    count = math.prod([x.shape[dim] for dim in dims] if dims and x.rank else x.shape)
+    freedom = ir("maximum", ir("sub", count, 1 if correction is None else correction), 0)
+    variance = ir("div", _reduce(ir, "sum", ir("mul", centred, centred), dims, keepdim), freedom)
+    mean = _reduce(ir, "mean", wide, dims, keepdim)
+    return [narrowed(ir, outs[0], it, wide.dtype) for it in (variance, mean)]
+
+
+@converts("var.correction")
+def variance(ir: Writer, out: Type, *args: Any, **kwargs: Any) -> Value:
+    return variance_and_mean(ir, [out], *args, **kwargs)[0]

@@ -6,7 +6,10 @@ or raises `Unsupported`. Mutation has been removed from the graph before any of 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
+
+from hostjit._torch.writer import Type, Writer
 
 Conversion = TypeVar("Conversion", bound=Callable[..., Any])
 
@@ -14,12 +17,22 @@ Conversion = TypeVar("Conversion", bound=Callable[..., Any])
 CONVERSIONS: dict[str, Callable[..., Any]] = {}
 
 
-def converts(overloads: str) -> Callable[[Conversion], Conversion]:
+def converts(overloads: str, namespace: str = "aten") -> Callable[[Conversion], Conversion]:
     """`overloads` is as in "add.Tensor relu", where a bare name means the default overload."""
 
     def enter(conversion: Conversion) -> Conversion:
         for overload in overloads.split():
-            CONVERSIONS[f"aten.{overload}" + ("" if "." in overload else ".default")] = conversion
+            name = f"{namespace}.{overload}" + ("" if "." in overload else ".default")
+            CONVERSIONS[name] = partial(_unless_empty, conversion)
         return conversion
 
     return enter
+
+
+def _unless_empty(
+    conversion: Callable[..., Any], ir: Writer, out: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Spares every conversion the special cases that PyTorch allows for an empty result."""
+    if isinstance(out, Type) and 0 in out.shape and not any(map(ir.is_unbound, out.shape)):
+        return ir("full", 0, type=out)
+    return conversion(ir, out, *args, **kwargs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hostjit._torch.conversions.shaping import inverse, permuted, reshaped, viewed, with_rank
 from hostjit._torch.conversions.table import converts
 from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
 
@@ -10,6 +11,7 @@ _NO_END = 2**63 - 1
 
 
 @converts("alias detach lift_fresh resolve_conj resolve_neg")
+@converts("view_of", "prims")
 def alias(ir: Writer, out: Type, x: Tensor) -> Value:
     return x
 
@@ -21,7 +23,8 @@ def reshape(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
 
 
 @converts("unsqueeze")
-def unsqueeze(ir: Writer, out: Type, x: Tensor, dim: int) -> Value:
+@converts("split_dim squeeze", "prims")
+def unsqueeze(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
     return ir("view", x, shape=out.shape)
 
 
@@ -40,14 +43,25 @@ def expand(ir: Writer, out: Type, x: Tensor, *_: object, **__: object) -> Value:
     return x if x.shape == out.shape else ir("expand", x, shape=out.shape)
 
 
+@converts("broadcast_in_dim", "prims")
+def broadcast_in_dim(ir: Writer, out: Type, x: Tensor, _: object, dims: Sequence[int]) -> Value:
+    sizes = dict(zip(dims, x.shape, strict=True))
+    return expand(ir, out, viewed(ir, x, [sizes.get(dim, 1) for dim in range(out.rank)]))
+
+
 @converts("permute")
+@converts("transpose", "prims")
 def permute(ir: Writer, out: Type, x: Tensor, dims: Sequence[int]) -> Value:
-    return x if x.rank < 2 else ir("permute", x, dims=dims)
+    dims = [dim % x.rank for dim in dims]
+    if x.name in ir.channels_last:
+        places = inverse([0, *range(2, x.rank), 1])
+        return permuted(ir, ir.channels_last[x.name], [places[dim] for dim in dims])
+    return permuted(ir, x, dims)
 
 
 @converts("transpose.int t mT")
 def transpose(ir: Writer, out: Type, x: Tensor, first: int = -2, second: int = -1) -> Value:
-    return x if x.rank < 2 else ir("permute", x, dims=swapped(x.rank, first, second))
+    return x if x.rank < 2 else permute(ir, out, x, swapped(x.rank, first, second))
 
 
 def swapped(rank: int, first: int, second: int) -> list[int]:
@@ -83,6 +97,23 @@ def select(ir: Writer, out: Type, x: Tensor, dim: int, index: Size) -> Value:
 @converts("unbind.int")
 def unbind(ir: Writer, outs: list[Type], x: Tensor, dim: int) -> list[Value]:
     return [select(ir, out, x, dim, index) for index, out in enumerate(outs)]
+
+
+@converts("unfold")
+def unfold(ir: Writer, out: Type, x: Tensor, dim: int, size: Size, step: Size) -> Value:
+    windows = ir("unfold", with_rank(ir, x, 1), dim=dim, size=size, step=step)
+    return ir("expand" if x.rank else "view", windows, shape=out.shape)
+
+
+@converts("diagonal")
+def diagonal(ir: Writer, out: Type, x: Tensor, offset: int, first: int, second: int) -> Value:
+    """Every so many elements of the flattened matrix."""
+    pair = [first % x.rank, second % x.rank]
+    x = permuted(ir, x, [dim for dim in range(x.rank) if dim not in pair] + pair)
+    *batch, rows, columns = x.shape
+    flat = reshaped(ir, x, [*batch, rows * columns])
+    start, step = offset if offset >= 0 else -offset * columns, columns + 1
+    return slice_(ir, out, flat, -1, start, start + out.shape[-1] * step, step)
 
 
 @converts("chunk split.Tensor split_with_sizes")

@@ -1,0 +1,51 @@
+"""Which operations PyTorch's tracer breaks up, and how: all that the table of conversions lacks.
+
+Nearly all are PyTorch's own decompositions. The rest, in this folder, are written in PyTorch too.
+"""
+
+import functools
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+
+from hostjit._torch.conversions import CONVERSIONS
+from hostjit._torch.decompositions import functions, gradients, searches
+from hostjit._torch.decompositions.table import OWN_DECOMPOSITIONS, Table, operations_named
+
+__all__ = ["after_autograd", "for_export", "functions", "gradients", "searches"]
+
+# PyTorch has decompositions of these too, though core ATen keeps them whole.
+_BEYOND_CORE = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
+    _native_batch_norm_legit.no_stats _native_batch_norm_legit_functional _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d addmv batch_norm_backward dist elu
+    grid_sampler_2d isinf leaky_relu narrow_copy native_group_norm permute_copy round.decimals sign
+    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy.default
+"""
+# Its parts would draw other random numbers than eager PyTorch does.
+_KEPT_WHOLE = "bernoulli"
+
+
+@functools.cache
+def after_autograd() -> Table:
+    """For AOTAutograd and `make_fx`, which break up composite operations by themselves."""
+    core = _core_aten_decompositions_post_autograd()
+    beyond = get_decompositions(list(operations_named(_BEYOND_CORE)))
+    return _not_converted(core | beyond | OWN_DECOMPOSITIONS)
+
+
+def for_export() -> Table:
+    """For `run_decompositions`, which keeps each composite operation that is not listed. It is not
+    cached, as users define more of those."""
+    composite = torch.export.default_decompositions().materialize()
+    return _not_converted(composite | after_autograd())
+
+
+def _not_converted(table: Table) -> Table:
+    kept = set(operations_named(_KEPT_WHOLE))
+    return {
+        operation: decomposition
+        for operation, decomposition in table.items()
+        if str(operation) not in CONVERSIONS and operation not in kept
+    }
