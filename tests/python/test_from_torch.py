@@ -177,14 +177,14 @@ def test_the_modules_assertions_are_kept():
 def test_every_missing_operation_is_listed_with_its_line():
     class Model(nn.Module):
         def forward(self, x):
-            ordered = x.sort().values
+            ordered = x.lgamma()
             noisy = ordered + torch.rand_like(x)
             return noisy.to(torch.int16)
 
     with pytest.raises(hostjit.ProgramError) as caught:
         hostjit.from_torch(Model(), (X,))
     line = inspect.getsourcelines(Model.forward)[1]
-    for offset, name in enumerate(["sort", "rand", "int16"], start=1):
+    for offset, name in enumerate(["lgamma", "rand", "int16"], start=1):
         assert caught.match(rf"{name}.*\n.*test_from_torch.py:{line + offset}: ")
 
 
