@@ -27,6 +27,8 @@ FunctionPtr decompose_indexing(const ir::Function& function, const Target& targe
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function);
 FunctionPtr drop_unused(const ir::Function& function);
+// Lets an update of a copy write the original, where the program could not tell.
+FunctionPtr write_in_place(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);
 FunctionPtr fuse(const ir::Function& function, const Target& target);
 // Gives every computing operation destinations that do not overlap its operands.

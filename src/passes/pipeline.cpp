@@ -37,6 +37,11 @@ bool is_put_or_sort(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::index_put || operation.opcode == ir::Opcode::argsort;
 }
 
+bool is_write(const ir::Operation& operation) {
+  return !operation.outs.empty() || operation.opcode == ir::Opcode::store ||
+         operation.opcode == ir::Opcode::scatter;
+}
+
 bool is_static_alloc(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::alloc && operation.result()->type.bytes().is_constant();
 }
@@ -51,6 +56,7 @@ constexpr auto passes = std::to_array<Pass>({
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
     {"simplify", anywhere<simplify>, optional},
     {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
+    {"write-in-place", anywhere<write_in_place>, optional, is_write},
     // Known strides settle which reshapes are views.
     {"infer-layouts", anywhere<infer_layouts>, optional, is_loop},
     {"decompose", decompose, needed},

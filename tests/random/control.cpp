@@ -296,18 +296,31 @@ struct Statement {
   Needs needs;
 };
 
-constexpr std::array statements{
-    Statement{write_elementwise, 16, Needs::kernel}, Statement{write_matrix, 10, Needs::kernel},
-    Statement{write_smooth, 5, Needs::kernel},       Statement{write_reduction, 5, Needs::kernel},
-    Statement{write_fill, 5, Needs::kernel},         Statement{write_gather, 3, Needs::kernel},
-    Statement{write_overlapping, 3, Needs::kernel},  Statement{write_concat, 2, Needs::kernel},
-    Statement{write_selection, 2, Needs::kernel},    Statement{write_cast, 2, Needs::kernel},
-    Statement{write_tiles, 2, Needs::kernel},        Statement{write_owned_loop, 1, Needs::kernel},
-    Statement{write_view, 14, Needs::nothing},       Statement{write_store, 6, Needs::nothing},
-    Statement{write_free, 4, Needs::nothing},        Statement{write_scalar, 3, Needs::nothing},
-    Statement{write_loop, 14, Needs::block},         Statement{write_branch, 10, Needs::block},
-    Statement{write_scope, 2, Needs::block},         Statement{write_retain, 1, Needs::nothing},
-    Statement{write_fault, 8, Needs::fault}};
+constexpr std::array statements{Statement{write_elementwise, 16, Needs::kernel},
+                                Statement{write_matrix, 10, Needs::kernel},
+                                Statement{write_smooth, 5, Needs::kernel},
+                                Statement{write_reduction, 5, Needs::kernel},
+                                Statement{write_fill, 5, Needs::kernel},
+                                Statement{write_gather, 3, Needs::kernel},
+                                Statement{write_overlapping, 3, Needs::kernel},
+                                Statement{write_concat, 2, Needs::kernel},
+                                Statement{write_selection, 2, Needs::kernel},
+                                Statement{write_cast, 2, Needs::kernel},
+                                Statement{write_tiles, 2, Needs::kernel},
+                                Statement{write_owned_loop, 1, Needs::kernel},
+                                Statement{write_view, 14, Needs::nothing},
+                                Statement{write_store, 6, Needs::nothing},
+                                Statement{write_free, 4, Needs::nothing},
+                                Statement{write_scalar, 3, Needs::nothing},
+                                Statement{write_loop, 14, Needs::block},
+                                Statement{write_branch, 10, Needs::block},
+                                Statement{write_scope, 2, Needs::block},
+                                Statement{write_retain, 1, Needs::nothing},
+                                Statement{write_update, 9, Needs::kernel},
+                                Statement{write_scatter, 2, Needs::kernel},
+                                Statement{write_sort_or_product, 2, Needs::kernel},
+                                Statement{write_windows, 2, Needs::nothing},
+                                Statement{write_fault, 8, Needs::fault}};
 
 bool is_possible(const Draft& draft, Needs needs) {
   switch (needs) {

@@ -110,9 +110,10 @@ void run_trials(std::uint64_t seed, Effort effort, Finding& place, Tally& tally)
   const bool plans_first = dice.percent(65);
   // No pass may count on an optimisation having run before it.
   const std::string skipped =
-      dice.percent(20) ? dice.one_of({"inline-scopes", "simplify", "infer-layouts", "fuse",
-                                      "hoist-invariants", "reuse-buffers", "promote-allocas"})
-                       : "";
+      dice.percent(20)
+          ? dice.one_of({"inline-scopes", "simplify", "write-in-place", "infer-layouts", "fuse",
+                         "hoist-invariants", "reuse-buffers", "promote-allocas"})
+          : "";
   std::string midway;
   for (const bool with_planning : {plans_first, !plans_first}) {
     std::vector<std::string> names = reference.pipeline(with_planning);

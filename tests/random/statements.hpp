@@ -56,6 +56,13 @@ void write_gather(Draft& draft);
 void write_concat(Draft& draft);
 void write_fault(Draft& draft);
 
+// updates.cpp
+
+void write_update(Draft& draft);
+void write_scatter(Draft& draft);
+void write_sort_or_product(Draft& draft);
+void write_windows(Draft& draft);
+
 // views.cpp
 
 Item permuted(Draft& draft, const Item& item);
