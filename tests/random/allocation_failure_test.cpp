@@ -46,7 +46,7 @@ std::int64_t fail_each_request_of_each_engine(const Reference& reference) {
         reference,
         reference.interpreter(*lowered, {.deallocs_are_complete = true, .follow_plan = true}));
     failures += fail_each_request(reference, [&](std::span<const Datum> arguments, Stats& stats) {
-      return native.call(arguments, stats);
+      return native.call(arguments, {}, stats);
     });
   }
   return failures;

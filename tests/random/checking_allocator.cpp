@@ -69,7 +69,8 @@ void CheckingAllocator::release(void* memory, const Request& request) noexcept {
 }
 
 void CheckingAllocator::check_and_free(std::byte* memory, const Block& block) {
-  const auto [bytes, margin] = block.request;
+  const auto bytes = block.request.bytes;
+  const auto margin = block.request.alignment;
   ASAN_UNPOISON_MEMORY_REGION(memory - margin, bytes + 2 * margin);
   if (!is_untouched(memory - margin, margin) || !is_untouched(memory + bytes, margin)) {
     note("memory is written outside its block");

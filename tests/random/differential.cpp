@@ -60,7 +60,7 @@ class Trial {
     const NativeFunction native(
         lowered, {.alloca_lowering = lowering, .threads = 1, .allocator = reference_.allocator()});
     demand(reference_.compare([&](std::span<const Datum> arguments, Stats& stats) {
-      return native.call(arguments, stats);
+      return native.call(arguments, {}, stats);
     }));
     return native.kernel_count();
   }
