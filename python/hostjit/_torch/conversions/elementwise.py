@@ -7,7 +7,7 @@ import torch
 
 from hostjit._torch.conversions.channels_last import converts_pointwise, pointwise
 from hostjit._torch.conversions.shaping import narrowed, widened
-from hostjit._torch.conversions.table import converts
+from hostjit._torch.conversions.table import converts, converts_view
 from hostjit._torch.writer import Tensor, Type, Value, Writer
 
 _ALIKE = {
@@ -160,17 +160,17 @@ def _convert(ir: Writer, out: Type, x: Tensor, copy: bool) -> Value:
     return pointwise(to_copy, ir, out, x) if copy or x.dtype != out.dtype else x
 
 
-@converts("to.dtype to.other")
+@converts_view("to.dtype to.other")
 def to(ir: Writer, out: Type, x: Tensor, like: object, _: bool, copy: bool, __: object) -> Value:
     return _convert(ir, out, x, copy)
 
 
-@converts("to.device")
+@converts_view("to.device")
 def to_device(ir: Writer, out: Type, x: Tensor, device: object, *rest: Any) -> Value:
     return to(ir, out, x, *rest)
 
 
-@converts("to.dtype_layout type_as")
+@converts_view("to.dtype_layout type_as")
 def to_layout(ir: Writer, out: Type, x: Tensor, *_: Any, copy: bool = False, **__: Any) -> Value:
     return _convert(ir, out, x, copy)
 

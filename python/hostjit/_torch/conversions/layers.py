@@ -7,7 +7,7 @@ import torch
 
 from hostjit._torch.conversions.channels_last import pointwise
 from hostjit._torch.conversions.shaping import narrowed, typed, viewed, widened
-from hostjit._torch.conversions.table import converts
+from hostjit._torch.conversions.table import converts, converts_view
 from hostjit._torch.writer import Size, Tensor, Type, Unsupported, Value, Writer
 
 
@@ -124,7 +124,7 @@ def native_batch_norm(ir: Writer, outs: list[Type], x: Tensor, *rest: Any) -> li
     return [normal, ir("cast", mean, dtype=outs[1].dtype), inverse_deviation]
 
 
-@converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")
+@converts_view("dropout feature_dropout alpha_dropout feature_alpha_dropout")
 def dropout(ir: Writer, out: Type, x: Tensor, probability: float, is_training: bool) -> Value:
     if is_training and probability > 0:
         raise Unsupported("in training mode (call eval() on the module)")

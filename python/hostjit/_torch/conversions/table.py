@@ -17,13 +17,23 @@ Conversion = TypeVar("Conversion", bound=Callable[..., Any])
 CONVERSIONS: dict[str, Callable[..., Any]] = {}
 
 
-def converts(overloads: str, namespace: str = "aten") -> Callable[[Conversion], Conversion]:
+def converts_view(overloads: str, namespace: str = "aten") -> Callable[[Conversion], Conversion]:
     """`overloads` is as in "add.Tensor relu", where a bare name means the default overload."""
 
     def enter(conversion: Conversion) -> Conversion:
         for overload in overloads.split():
             name = f"{namespace}.{overload}" + ("" if "." in overload else ".default")
-            CONVERSIONS[name] = partial(_unless_empty, conversion)
+            CONVERSIONS[name] = conversion
+        return conversion
+
+    return enter
+
+
+def converts(overloads: str, namespace: str = "aten") -> Callable[[Conversion], Conversion]:
+    """As `converts_view`, for an operation that makes new tensors."""
+
+    def enter(conversion: Conversion) -> Conversion:
+        converts_view(overloads, namespace)(partial(_unless_empty, conversion))
         return conversion
 
     return enter

@@ -3,32 +3,32 @@
 from collections.abc import Sequence
 
 from hostjit._torch.conversions.shaping import inverse, permuted, reshaped, viewed, with_rank
-from hostjit._torch.conversions.table import converts
+from hostjit._torch.conversions.table import converts_view
 from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
 
 # What tracing records for a slice with no end.
 _NO_END = 2**63 - 1
 
 
-@converts("alias detach lift_fresh resolve_conj resolve_neg")
-@converts("view_of", "prims")
+@converts_view("alias detach lift_fresh resolve_conj resolve_neg")
+@converts_view("view_of", "prims")
 def alias(ir: Writer, out: Type, x: Tensor) -> Value:
     return x
 
 
 # A `view` may copy here: our strides need not be PyTorch's, and nothing is written through it.
-@converts("reshape view _unsafe_view reshape_as view_as flatten.using_ints unflatten.int")
+@converts_view("reshape view _unsafe_view reshape_as view_as flatten.using_ints unflatten.int")
 def reshape(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
     return x if x.shape == out.shape else ir("reshape", x, shape=out.shape)
 
 
-@converts("unsqueeze")
-@converts("split_dim squeeze", "prims")
+@converts_view("unsqueeze")
+@converts_view("split_dim squeeze", "prims")
 def unsqueeze(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
     return ir("view", x, shape=out.shape)
 
 
-@converts("squeeze squeeze.dim squeeze.dims")
+@converts_view("squeeze squeeze.dim squeeze.dims")
 def squeeze(ir: Writer, out: Type, x: Tensor, dims: int | Sequence[int] | None = None) -> Value:
     listed = [dims] if isinstance(dims, int) else range(x.rank) if dims is None else dims
     for size in (x.shape[dim] for dim in listed if x.rank):
@@ -38,19 +38,19 @@ def squeeze(ir: Writer, out: Type, x: Tensor, dims: int | Sequence[int] | None =
     return x if x.shape == out.shape else ir("view", x, shape=out.shape)
 
 
-@converts("expand expand_as broadcast_to")
+@converts_view("expand expand_as broadcast_to")
 def expand(ir: Writer, out: Type, x: Tensor, *_: object, **__: object) -> Value:
     return x if x.shape == out.shape else ir("expand", x, shape=out.shape)
 
 
-@converts("broadcast_in_dim", "prims")
+@converts_view("broadcast_in_dim", "prims")
 def broadcast_in_dim(ir: Writer, out: Type, x: Tensor, _: object, dims: Sequence[int]) -> Value:
     sizes = dict(zip(dims, x.shape, strict=True))
     return expand(ir, out, viewed(ir, x, [sizes.get(dim, 1) for dim in range(out.rank)]))
 
 
-@converts("permute")
-@converts("transpose", "prims")
+@converts_view("permute")
+@converts_view("transpose", "prims")
 def permute(ir: Writer, out: Type, x: Tensor, dims: Sequence[int]) -> Value:
     dims = [dim % x.rank for dim in dims]
     if x.name in ir.channels_last:
@@ -59,7 +59,7 @@ def permute(ir: Writer, out: Type, x: Tensor, dims: Sequence[int]) -> Value:
     return permuted(ir, x, dims)
 
 
-@converts("transpose.int t mT")
+@converts_view("transpose.int t mT")
 def transpose(ir: Writer, out: Type, x: Tensor, first: int = -2, second: int = -1) -> Value:
     return x if x.rank < 2 else permute(ir, out, x, swapped(x.rank, first, second))
 
@@ -70,12 +70,12 @@ def swapped(rank: int, first: int, second: int) -> list[int]:
     return dims
 
 
-@converts("numpy_T")
+@converts_view("numpy_T")
 def reverse_dimensions(ir: Writer, out: Type, x: Tensor) -> Value:
     return permute(ir, out, x, list(reversed(range(x.rank))))
 
 
-@converts("slice.Tensor")
+@converts_view("slice.Tensor")
 def slice_(
     ir: Writer, out: Type, x: Tensor, dim: int, start: Size | None, stop: Size | None, step: Size
 ) -> Value:
@@ -89,23 +89,23 @@ def slice_(
     return ir("expand", sliced, shape=out.shape)
 
 
-@converts("select.int")
+@converts_view("select.int")
 def select(ir: Writer, out: Type, x: Tensor, dim: int, index: Size) -> Value:
     return ir("select", x, dim=dim, index=index)
 
 
-@converts("unbind.int")
+@converts_view("unbind.int")
 def unbind(ir: Writer, outs: list[Type], x: Tensor, dim: int) -> list[Value]:
     return [select(ir, out, x, dim, index) for index, out in enumerate(outs)]
 
 
-@converts("unfold")
+@converts_view("unfold")
 def unfold(ir: Writer, out: Type, x: Tensor, dim: int, size: Size, step: Size) -> Value:
     windows = ir("unfold", with_rank(ir, x, 1), dim=dim, size=size, step=step)
     return ir("expand" if x.rank else "view", windows, shape=out.shape)
 
 
-@converts("diagonal")
+@converts_view("diagonal")
 def diagonal(ir: Writer, out: Type, x: Tensor, offset: int, first: int, second: int) -> Value:
     """Every so many elements of the flattened matrix."""
     pair = [first % x.rank, second % x.rank]
@@ -116,7 +116,7 @@ def diagonal(ir: Writer, out: Type, x: Tensor, offset: int, first: int, second: 
     return slice_(ir, out, flat, -1, start, start + out.shape[-1] * step, step)
 
 
-@converts("chunk split.Tensor split_with_sizes")
+@converts_view("chunk split.Tensor split_with_sizes")
 def split(ir: Writer, outs: list[Type], x: Tensor, _: object, dim: int) -> list[Value]:
     parts = []
     start: Size = 0

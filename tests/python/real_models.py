@@ -1,0 +1,178 @@
+"""Runs published models, with their weights and real input, through both doors against eager.
+
+Neither door may leave anything to PyTorch. The exit status is 1 if a model fails.
+"""
+
+import argparse
+import functools
+import sys
+import time
+import traceback
+import wave
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+import hostjit
+
+TOLERANCE = 1e-4
+SENTENCES = [
+    "A compiler turns a program into machine code before it runs.",
+    "The cat slept on the warm windowsill all afternoon, and nobody disturbed it.",
+]
+# A public-domain reading, from the Debian package pocketsphinx-testdata.
+SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox") / (
+    "sense_and_sensibility_01_austen_64kb-0880.wav"
+)
+TRANSCRIPT = " He was not an ill disposed young man."
+
+
+def tensors_in(output):
+    """All of them, those in caches too."""
+    if isinstance(output, transformers.EncoderDecoderCache):
+        output = [output.self_attention_cache, output.cross_attention_cache]
+    elif isinstance(output, transformers.Cache):
+        output = [(layer.keys, layer.values) for layer in output.layers]
+    elif isinstance(output, Mapping):
+        output = list(output.values())
+    if isinstance(output, list | tuple):
+        return [tensor for part in output for tensor in tensors_in(part)]
+    return [output] if isinstance(output, torch.Tensor) else []
+
+
+def largest_difference(result, expected):
+    """Over all outputs, each as a share of its own largest magnitude. NaN if either has one."""
+    assert type(result) is type(expected)
+    shares = []
+    for mine, theirs in zip(tensors_in(result), tensors_in(expected), strict=True):
+        assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
+        shares.append((mine.double() - theirs).abs().max() / theirs.abs().max())
+    return torch.stack(shares).max().item()
+
+
+def through_from_torch(model, inputs):
+    return hostjit.from_torch(model, (), inputs)
+
+
+def through_backend(model, inputs):
+    torch.compiler.reset()
+    return torch.compile(model, backend="hostjit", fullgraph=True, options={"strict": True})
+
+
+DOORS = {"from_torch": through_from_torch, "backend": through_backend}
+
+
+@torch.no_grad()
+def compare(door, model, inputs):
+    before = hostjit.counts()
+    result = DOORS[door](model, inputs)(**inputs)
+    after = hostjit.counts()
+    assert after["native_calls"] == before["native_calls"] + 1
+    assert after["fallbacks"] == before["fallbacks"]
+    return largest_difference(result, model(**inputs))
+
+
+def load(kind, name):
+    return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
+
+
+def tokens(name, *texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return dict(tokenizer(*texts, padding=True, return_tensors="pt"))
+
+
+def photographs():
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    return [Image.fromarray(image) for image in load_sample_images().images]
+
+
+def text_model(kind, name):
+    return load(kind, name), tokens(name, SENTENCES)
+
+
+def reranker(name):
+    queries = ["What does a compiler do?"] * len(SENTENCES)
+    return load("AutoModelForSequenceClassification", name), tokens(name, queries, SENTENCES)
+
+
+def translator(name):
+    inputs = tokens(name, [f"translate English to German: {it}" for it in SENTENCES])
+    model = load("AutoModelForSeq2SeqLM", name)
+    begun = tokens(name, ["Ein Compiler wandelt ein Programm", "Die Katze schlief"])["input_ids"]
+    return model, inputs | {"decoder_input_ids": model.prepare_decoder_input_ids_from_labels(begun)}
+
+
+def image_classifier(name):
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    inputs = processor(photographs(), return_tensors="pt")
+    return load("AutoModelForImageClassification", name), dict(inputs)
+
+
+def timm_classifier(name):
+    import timm
+
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return model, {"x": torch.stack([prepare(image) for image in photographs()])}
+
+
+def transcriber(name):
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    with wave.open(str(SPEECH)) as file:
+        sound = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15
+        inputs = processor(sound, sampling_rate=file.getframerate(), return_tensors="pt")
+    words = processor.tokenizer(TRANSCRIPT, return_tensors="pt").input_ids
+    return load("AutoModelForSpeechSeq2Seq", name), {**inputs, "decoder_input_ids": words}
+
+
+MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": functools.partial(text_model, "AutoModel"),
+    "cross-encoder/ms-marco-MiniLM-L6-v2": reranker,
+    "google-bert/bert-base-uncased": functools.partial(text_model, "AutoModelForMaskedLM"),
+    "distilbert/distilgpt2": functools.partial(text_model, "AutoModelForCausalLM"),
+    "google-t5/t5-small": translator,
+    "google/vit-base-patch16-224": image_classifier,
+    "timm/resnet18.a1_in1k": timm_classifier,
+    "openai/whisper-tiny": transcriber,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": functools.partial(text_model, "AutoModelForCausalLM"),
+}
+
+
+def report(name, door, model, inputs):
+    start = time.perf_counter()
+    try:
+        difference = compare(door, model, inputs)
+    except Exception:
+        traceback.print_exc()
+        difference = float("nan")
+    agrees = difference <= TOLERANCE
+    seconds = time.perf_counter() - start
+    verdict = "agrees" if agrees else "FAILS"
+    print(f"{name:40} {door:10} {verdict:6} {difference:8.1e} {seconds:6.1f} s", flush=True)
+    return agrees
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="a part of a model's name")
+    only = parser.parse_args().only.lower()
+    names = [name for name in MODELS if only in name.lower()]
+    if not names:
+        parser.error(f"no model has {only!r} in its name")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    outcomes = []
+    for name in names:
+        model, inputs = MODELS[name](name)
+        outcomes += [report(name, door, model.eval(), inputs) for door in DOORS]
+    return 0 if all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
