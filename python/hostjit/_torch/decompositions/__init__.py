@@ -9,17 +9,17 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from hostjit._torch.conversions import CONVERSIONS
-from hostjit._torch.decompositions import functions, gradients, searches
+from hostjit._torch.decompositions import aggregates, functions, gradients, searches
 from hostjit._torch.decompositions.table import OWN_DECOMPOSITIONS, Table, operations_named
 
-__all__ = ["after_autograd", "for_export", "functions", "gradients", "searches"]
+__all__ = ["after_autograd", "aggregates", "for_export", "functions", "gradients", "searches"]
 
 # PyTorch has decompositions of these too, though core ATen keeps them whole.
 _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
     _native_batch_norm_legit.no_stats _native_batch_norm_legit_functional _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d addmv batch_norm_backward dist elu
-    grid_sampler_2d isinf leaky_relu narrow_copy native_group_norm permute_copy round.decimals sign
+    grid_sampler_2d isinf leaky_relu narrow_copy permute_copy round.decimals sign
     tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy.default
 """
