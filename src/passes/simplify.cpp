@@ -212,7 +212,8 @@ class Simplifier : public Rewriter {
     std::vector<Datum> operands;
     std::int64_t largest = small_constant;
     for (const Value* operand : spec.operands) {
-      const std::optional<Datum> known = known_value(*operand);
+      const std::optional<Datum> known =
+          spec.opcode == Opcode::copy ? known_or_permuted(*operand) : known_value(*operand);
       if (!known) {
         return nullptr;
       }
@@ -229,6 +230,17 @@ class Simplifier : public Rewriter {
       // The error belongs to the call that reaches the operation.
       return nullptr;
     }
+  }
+
+  // A permuted constant is not row-major and so stays a view, but a copy of it can be folded. That
+  // is how the weight of a convolution comes to be packed.
+  std::optional<Datum> known_or_permuted(const Value& value) const {
+    if (!value.is(Opcode::permute) || !value.producer->requirements.empty()) {
+      return known_value(value);
+    }
+    const std::optional<Datum> base = known_value(*value.producer->operands[0]);
+    return base ? std::optional(interp::evaluate(source(), *value.producer, std::span(&*base, 1)))
+                : std::nullopt;
   }
 
   const Value* constant(const Datum& datum, std::string name) {

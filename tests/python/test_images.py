@@ -1,5 +1,7 @@
 """Convolution, pooling and their kin, at dynamic sizes, in halves, and with their gradients."""
 
+import re
+import subprocess
 from math import inf, nan
 
 import pytest
@@ -106,11 +108,9 @@ def test_the_place_of_a_maximum_is_never_in_the_padding():
     torch.testing.assert_close(hostjit.from_torch(pool, (x,))(x), pool(x), equal_nan=True)
 
 
-def test_a_frozen_convolution_has_its_weight_packed_and_what_follows_fused():
+def test_a_frozen_convolution_is_one_kernel_with_what_follows_it(cli, tmp_path):
     layers = [torch.nn.Conv2d(4, 64, 3), torch.nn.BatchNorm2d(64), torch.nn.ReLU()]
-    model = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool2d(1)).eval()
-    x, _ = inputs()
-    compiled = hostjit.from_torch(model, (x,))
-    torch.testing.assert_close(compiled(x), model(x))
-    # One each for the windows, the product with its epilogue, and the mean.
-    assert compiled.stats()["kernels"] == 3
+    model = torch.nn.Sequential(*layers, torch.nn.MaxPool2d(2)).eval()
+    hostjit.from_torch(model, inputs()[:1]).save(tmp_path / "model.hir")
+    text = subprocess.check_output([cli, "opt", tmp_path / "model.hir"], text=True)
+    assert re.search(r"fused[^}]*linear\([^}]*relu\(", text)

@@ -49,8 +49,8 @@ def scatter_reduce(
     if ids.numel() == 0:
         return x.clone()
     if x.dim() == 0:
-        vectors = (it.reshape(-1) for it in (ids, source))
-        return scatter_reduce(x.view(1), 0, *vectors, reduce, include_self).squeeze(0)
+        ids, source = ids.reshape(-1), source.reshape(-1)
+        return scatter_reduce(x.view(1), 0, ids, source, reduce, include_self).squeeze(0)
     source = source[tuple(slice(size) for size in ids.shape)]
     counts = torch.zeros_like(x, dtype=torch.int64).scatter_add(
         dim, ids, torch.ones_like(ids).long()

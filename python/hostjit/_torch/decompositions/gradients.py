@@ -11,7 +11,7 @@ from hostjit._torch.decompositions.table import decomposes
 
 
 def _cropped(x: Tensor, like: Tensor) -> Tensor:
-    return x[(..., *(slice(size) for size in like.shape[2:]))]
+    return x[(slice(None),) * 2 + tuple(slice(size) for size in like.shape[2:])]
 
 
 @decomposes("convolution_backward")
