@@ -63,6 +63,7 @@ struct Session {
     define("hostjit_matmul_f32", runtime::hostjit_matmul_f32);
     define("hostjit_matmul_f64", runtime::hostjit_matmul_f64);
     define("hostjit_argsort", runtime::hostjit_argsort);
+    define("hostjit_attention", runtime::hostjit_attention);
     define("hostjit_arena", runtime::hostjit_arena);
     define("hostjit_alloc", runtime::hostjit_alloc);
     define("hostjit_alloc_pooled", runtime::hostjit_alloc_pooled);

@@ -60,6 +60,12 @@ std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::in
 std::int32_t hostjit_matmul_f32(Context* context, const std::int64_t* arguments);
 std::int32_t hostjit_matmul_f64(Context* context, const std::int64_t* arguments);
 
+// `arguments` is the numbers of queries and of keys; the widths of a key and of a value; whether it
+// is causal; whether it has a scale, and its bits; for each of the queries, keys, values, mask and
+// result its data, `attention::Element`, and row and column strides; the number of batch
+// dimensions; and for each its size and its five strides.
+void hostjit_attention(Context* context, const std::int64_t* arguments);
+
 // These three return null if there is no memory, or if the call's limit would be passed.
 // `result_bytes` is what the call is sure to need later, so that it can be refused now.
 void* hostjit_arena(Context* context, std::int64_t bytes, std::int64_t result_bytes);

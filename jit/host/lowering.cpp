@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "analysis/domain.hpp"
+#include "jit/host/attention.hpp"
 #include "jit/host/calls.hpp"
 #include "jit/host/control_flow.hpp"
 #include "jit/host/sort.hpp"
@@ -185,6 +186,10 @@ class Lowering {
     ++tensor_operations_;
     if (operation.opcode == Opcode::matmul && !analysis::is_packed_product(operation)) {
       call_matmul(emitter_, operation);
+      return;
+    }
+    if (operation.opcode == Opcode::attention) {
+      call_attention(emitter_, operation);
       return;
     }
     if (operation.opcode == Opcode::argsort) {

@@ -75,7 +75,7 @@ bool is_kernel_operation(const ir::Operation& operation) {
   return operation.category() == Category::matrix
              ? is_packed_product(operation)
              : operation.opcode != Opcode::concat && operation.opcode != Opcode::index_put &&
-                   operation.opcode != Opcode::argsort;
+                   operation.opcode != Opcode::argsort && operation.opcode != Opcode::attention;
 }
 
 Domain::Domain(const ir::Operation& last) {

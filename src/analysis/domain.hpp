@@ -22,7 +22,7 @@ bool can_be_packed(const ir::Value& weight);
 bool is_packed_product(const ir::Operation& operation);
 
 // Whether a kernel can compute it: a packed product, or any other operation that computes a tensor
-// but `concat`, `index_put` and `argsort`.
+// but `concat`, `index_put`, `argsort` and `attention`.
 bool is_kernel_operation(const ir::Operation& operation);
 
 // Axes are "kept" or "reduced". All reductions and row operations of a group work along all the

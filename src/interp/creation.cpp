@@ -183,6 +183,8 @@ Tensor perform_creation(const Step& step) {
       return index_select(step);
     case ir::Opcode::index:
       return index(step);
+    case ir::Opcode::attention:
+      return perform_attention(step);
     case ir::Opcode::index_put:
       return index_put(step);
     case ir::Opcode::argsort:

@@ -28,6 +28,9 @@ void index_put(Inference& in);
 void scatter(Inference& in);
 void argsort(Inference& in);
 
+// rules_attention.cpp
+void attention(Inference& in);
+
 // rules_addressing.cpp
 void reshape(Inference& in);
 void viewable(Inference& in);

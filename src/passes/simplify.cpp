@@ -221,7 +221,8 @@ class Simplifier : public Rewriter {
       largest = std::max(largest, operand->type.element_count().constant().value_or(0));
     }
     if (type.element_count().constant() > largest ||
-        (operation.category() == Category::matrix && largest > largest_folded_factor)) {
+        ((operation.category() == Category::matrix || operation.opcode == Opcode::attention) &&
+         largest > largest_folded_factor)) {
       return nullptr;
     }
     try {

@@ -1,13 +1,8 @@
-"""Scaled dot-product attention, as two matrix products around one row kernel."""
-
-import math
-from functools import partial
+"""Scaled dot-product attention."""
 
 import torch
 
-from hostjit._torch.conversions.indexing import positions
 from hostjit._torch.conversions.table import converts
-from hostjit._torch.conversions.views import swapped
 from hostjit._torch.writer import Size, Tensor, Type, Unsupported, Value, Writer
 
 
@@ -21,66 +16,56 @@ def attention(
     mask: Tensor | None,
     dropout: float,
     is_causal: bool,
-    scale: float | None,
+    scale: object,
     enable_gqa: bool,
 ) -> Value:
     if dropout > 0:
         raise Unsupported("with dropout, in training mode (call eval() on the module)")
-    dtype = torch.promote_types(out.dtype, torch.float32)
-    query, key, value = (ir.cast(tensor, dtype) for tensor in (query, key, value))
-    if enable_gqa:
-        key, value = (_repeat_heads(ir, tensor, query.shape[-3]) for tensor in (key, value))
+    dtype = out.dtype
+    if mask is not None and mask.dtype != torch.bool:
+        # Halves may come with an f32 mask, whose values they cannot hold.
+        dtype = torch.promote_types(dtype, mask.dtype)
+        mask = ir.cast(mask, dtype)
+    if not isinstance(scale, int | float | None):
+        # It is known only at run time, so it goes into the queries, which halves would round.
+        dtype = torch.promote_types(dtype, torch.float32)
+        query = Tensor(dtype, query.shape, ir("mul", ir.cast(query, dtype), scale).name)
+        mask = mask if mask is None or mask.dtype == torch.bool else ir.cast(mask, dtype)
+        scale = 1.0
+    query, key, value = (_with_rank(ir, ir.cast(x, dtype), out.rank) for x in (query, key, value))
 
-    # All that does not depend on the scores comes first, and once for all layers, so that what
-    # lies between the two products fuses into one kernel.
-    factor = _default_scale(ir, query.shape[-1]) if scale is None else scale
-    bias = has_keys = causal = None
-    if mask is not None:
-        bias, has_keys = ir.once((mask, dtype), partial(_read_mask, ir, mask, dtype))
-    if is_causal:
-        if mask is not None:
-            raise Unsupported("with both a mask and is_causal")
-        sizes = query.shape[-2], key.shape[-2]
-        causal = ir.once(("causal", sizes), partial(_causal_mask, ir, *sizes))
+    grouped = enable_gqa and any(x.shape[-3] not in (1, query.shape[-3]) for x in (key, value))
+    if grouped:
+        heads = query.shape[-3]
+        if key.shape[-3] != value.shape[-3]:
+            value = _repeat_heads(ir, value, heads)
+        groups = heads if key.shape[-3] == 1 else key.shape[-3]
+        query, key, value = (_in_groups(ir, x, groups) for x in (query, key, value))
+        mask = mask if mask is None or mask.rank < 3 else _in_groups(ir, mask, groups)
 
-    scores = ir("matmul", query, ir("permute", key, dims=swapped(key.rank, -2, -1)))
-    scores = ir("mul", scores, factor)
-    if bias is not None:
-        scores = ir("add", scores, bias)
-    if causal is not None:
-        scores = ir("where", causal, scores, -math.inf)
-    weights = ir("softmax", scores, dim=-1)
-    if has_keys is not None:
-        # Where every key is masked, softmax gives NaN and PyTorch's attention gives zeros.
-        weights = ir("where", has_keys, weights, 0.0)
-    mixed = ir("matmul", weights, value)
-    return mixed if dtype == out.dtype else ir("cast", mixed, dtype=out.dtype)
+    result = ir("attention", query, key, value, mask, scale=scale, causal=is_causal or None)
+    result = ir("reshape", result, shape=out.shape) if grouped else result
+    return result if dtype == out.dtype else ir("cast", result, dtype=out.dtype)
 
 
-def _default_scale(ir: Writer, width: Size) -> float | Value:
-    return 1 / math.sqrt(max(width, 1)) if isinstance(width, int) else ir("rsqrt", width)
+def _viewed(ir: Writer, x: Tensor, *shape: Size) -> Tensor:
+    return Tensor(x.dtype, shape, ir("view", x, shape=shape).name)
 
 
-def _read_mask(ir: Writer, mask: Tensor, dtype: torch.dtype) -> tuple[Value, Value]:
-    """What to add to the scores, and whether each row keeps any key."""
-    bias: Value
-    if mask.dtype == torch.bool:
-        bias = ir("where", mask, ir("full", 0.0, type=Type(dtype, ())), -math.inf)
-    else:
-        bias = ir.cast(mask, dtype)
-    kept = mask if mask.dtype == torch.bool else ir("ne", mask, -math.inf)
-    return bias, ir("gt", ir("sum", kept, dims=[-1], keepdim=True), 0)
+def _with_rank(ir: Writer, x: Tensor, rank: int) -> Tensor:
+    return x if x.rank == rank else _viewed(ir, x, *[1] * (rank - x.rank), *x.shape)
 
 
-def _causal_mask(ir: Writer, queries: Size, keys: Size) -> Value:
-    return ir("ge", positions(ir, queries, 0, 2), positions(ir, keys, 1, 2))
+def _in_groups(ir: Writer, x: Tensor, groups: Size) -> Tensor:
+    """Splits the heads in two dimensions, so that a group's one key head broadcasts over it."""
+    *batch, heads, rows, columns = x.shape
+    split = (1, 1) if heads == 1 else (groups, heads // groups)
+    return _viewed(ir, x, *batch, *split, rows, columns)
 
 
 def _repeat_heads(ir: Writer, x: Tensor, heads: Size) -> Tensor:
     *batch, groups, length, width = x.shape
-    if groups == heads:
-        return x
-    spread = ir("view", x, shape=[*batch, groups, 1, length, width])
-    spread = ir("expand", spread, shape=[*batch, groups, heads // groups, length, width])
+    spread = _in_groups(ir, x, groups)
+    wide = ir("expand", spread, shape=[*batch, groups, heads // groups, length, width])
     shape = (*batch, heads, length, width)
-    return Tensor(x.dtype, shape, ir("reshape", spread, shape=shape).name)
+    return Tensor(x.dtype, shape, ir("reshape", wide, shape=shape).name)
