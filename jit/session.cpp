@@ -16,6 +16,7 @@
 #include "hostjit/error.hpp"
 #include "jit/code.hpp"
 #include "runtime/abi.hpp"
+#include "runtime/caller.hpp"
 #include "runtime/cpu/sort.hpp"
 
 namespace hostjit::jit {
@@ -67,6 +68,10 @@ struct Session {
     define("hostjit_arena", runtime::hostjit_arena);
     define("hostjit_alloc", runtime::hostjit_alloc);
     define("hostjit_alloc_pooled", runtime::hostjit_alloc_pooled);
+    define("hostjit_alloc_result", runtime::hostjit_alloc_result);
+    define("hostjit_poll", runtime::hostjit_poll);
+    define("hostjit_call_external", runtime::hostjit_call_external);
+    define("hostjit_launch_external", runtime::hostjit_launch_external);
     define("hostjit_retain", runtime::hostjit_retain);
     define("hostjit_release", runtime::hostjit_release);
     define("hostjit_view_strides", runtime::hostjit_view_strides);

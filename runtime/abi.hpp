@@ -6,6 +6,7 @@
 
 namespace hostjit::runtime {
 
+class Caller;
 class Workspace;
 struct Block;  // a counted heap buffer; null stands for memory that is not the code's to free
 
@@ -35,6 +36,7 @@ struct Context {
   // Zero at entry. Holds the values that pass between the parts of a long host function.
   std::int64_t* frame = nullptr;
   Workspace* workspace = nullptr;
+  Caller* caller = nullptr;
   std::int64_t threads = 0;
   // The bytes of allocas, now and at most.
   std::int64_t stack_bytes = 0;

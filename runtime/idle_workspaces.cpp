@@ -81,4 +81,8 @@ std::int64_t release_workspaces(const Allocator* allocator) {
   return release_if([&](const Workspace& workspace) { return workspace.allocator() == allocator; });
 }
 
+void pause_workspaces() { idle().mutex.lock(); }
+
+void resume_workspaces() { idle().mutex.unlock(); }
+
 }  // namespace hostjit::runtime

@@ -19,4 +19,8 @@ void keep_workspace(std::unique_ptr<Workspace> workspace);
 std::int64_t release_workspaces();
 std::int64_t release_workspaces(const Allocator* allocator);
 
+// Around `fork`: keeps every other thread out of the pool.
+void pause_workspaces();
+void resume_workspaces();
+
 }  // namespace hostjit::runtime

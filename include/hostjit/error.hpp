@@ -31,4 +31,10 @@ class HOSTJIT_API RunError : public Error {
   using Error::Error;
 };
 
+// A call was ended by its deadline or at its caller's request.
+class HOSTJIT_API CancelledError : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 }  // namespace hostjit

@@ -1,17 +1,23 @@
 // Compiling a program, and calling the result.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "hostjit/allocator.hpp"
 #include "hostjit/export.hpp"
+#include "hostjit/external.hpp"
 #include "hostjit/program.hpp"
 #include "hostjit/tensor.hpp"
 
@@ -37,7 +43,8 @@ struct Options {
   std::string device = "cpu";  // or "cuda", "cuda:1"
   Engine engine = Engine::jit;
   AllocaLowering alloca_lowering = AllocaLowering::automatic;
-  // The most threads that one call uses. 0: as many as OpenMP offers the calling thread.
+  // The most threads that one call uses. 0: the least of the process's affinity, its cgroup's quota
+  // and what OpenMP offers the calling thread. Calls in progress together share that many.
   int threads = 0;
   // Refuses a call whose temporaries and results would take more bytes than this.
   std::optional<std::int64_t> memory_limit;
@@ -46,12 +53,24 @@ struct Options {
   // Where temporaries and results come from. Null: the C library.
   std::shared_ptr<Allocator> allocator;
   CudaOptions cuda;
+  // What the program's `call`s and `launch`es run, by their declared names without the `@`.
+  std::map<std::string, ExternalFunction, std::less<>> functions;
+  std::map<std::string, ExternalKernel, std::less<>> kernels;
 };
 
 // What may differ from one call to the next.
 struct CallOptions {
   // Where a call on a GPU queues its work.
   Stream stream = nullptr;
+  // Empty, or one for each result: a tensor of its dtype and shape to put it in, or nothing.
+  std::span<const std::optional<Tensor>> results;
+
+  // Each of these ends the call with a `CancelledError`. They are looked at when it starts, and at
+  // the back edges of its loops after about a millisecond of work at most.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  std::stop_token stop_token;
+  // Runs on the calling thread, perhaps on every iteration. What it throws passes out of the call.
+  std::function<bool()> should_stop;
 };
 
 struct Stats {
@@ -62,6 +81,8 @@ struct Stats {
   std::int64_t peak_bytes = 0;   // needed for temporaries, on the stack too
   std::int64_t live_bytes = 0;   // temporaries not released; 0 unless there is a leak
 };
+
+class OwnedState;
 
 // A handle to compiled code. Any number of threads may call it at once. The code's memory is given
 // back with the last handle; results may outlive it.
@@ -79,11 +100,22 @@ class HOSTJIT_API Executable {
   const Program& program() const;
   Stats stats() const;
 
+  // The same code, owning copies of these host tensors, which it passes as the `inout` parameters
+  // of those names. Its calls leave those arguments out, and run one at a time.
+  Executable with_state(const std::map<std::string, Tensor, std::less<>>& initial) const;
+  // The same code and weights, with state of its own at the initial values.
+  Executable clone() const;
+  // A host copy of one tensor of the state.
+  Tensor state(std::string_view name) const;
+
  private:
   friend Executable compile(const Program& program, const Options& options);
   class State;
-  explicit Executable(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  explicit Executable(std::shared_ptr<State> state, std::shared_ptr<OwnedState> owned = nullptr)
+      : state_(std::move(state)), owned_(std::move(owned)) {}
+  Stats& last_call() const;
   std::shared_ptr<State> state_;
+  std::shared_ptr<OwnedState> owned_;
 };
 
 // Throws `ProgramError`.

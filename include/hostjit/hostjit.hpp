@@ -6,6 +6,7 @@
 #include "hostjit/edit.hpp"
 #include "hostjit/error.hpp"
 #include "hostjit/executable.hpp"
+#include "hostjit/external.hpp"
 #include "hostjit/files.hpp"
 #include "hostjit/inspect.hpp"
 #include "hostjit/program.hpp"

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "analysis/lifetimes.hpp"
+#include "jit/host/external_calls.hpp"
 
 namespace hostjit::jit::host {
 namespace {
@@ -94,8 +95,11 @@ llvm::Value* Buffers::next_copy(llvm::Value* first, const ir::Operation& operati
 
 llvm::Value* Buffers::new_block(llvm::Value* bytes, bool pooled, const ir::Operation& operation) {
   llvm::IRBuilder<>& builder = emitter_.builder();
-  llvm::Value* block = emitter_.call(pooled ? "hostjit_alloc_pooled" : "hostjit_alloc",
-                                     builder.getPtrTy(), {emitter_.context(), bytes});
+  llvm::Value* block = pooled ? nullptr : result_block(emitter_, operation, bytes);
+  if (block == nullptr) {
+    block = emitter_.call(pooled ? "hostjit_alloc_pooled" : "hostjit_alloc", builder.getPtrTy(),
+                          {emitter_.context(), bytes});
+  }
   emitter_.fail_if(builder.CreateIsNull(block),
                    {Failure::Kind::memory, operation.location,
                     "out of memory: %" + operation.result()->name + " needs {0} bytes"},

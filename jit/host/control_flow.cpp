@@ -1,5 +1,7 @@
 #include "jit/host/control_flow.hpp"
 
+#include "jit/host/external_calls.hpp"
+
 namespace hostjit::jit::host {
 
 Words ControlFlow::words_for(Span receivers, Span values) {
@@ -130,6 +132,7 @@ void ControlFlow::counted_loop(const ir::Operation& operation) {
   emitter_.define_scalar(*block.arguments.front(), index);
   define(block.carried(), phis);
   Words next = run(block, operation.results);
+  poll_caller(emitter_, operation, trips_left);
   next.insert(next.end(), {builder.CreateAdd(index, step), builder.CreateSub(trips_left, one)});
   repeat(phis, next, head);
 
@@ -139,7 +142,10 @@ void ControlFlow::counted_loop(const ir::Operation& operation) {
 
 void ControlFlow::conditional_loop(const ir::Operation& operation) {
   llvm::IRBuilder<>& builder = emitter_.builder();
-  const Words phis = begin_loop(words_for(operation.results, operation.initial_values()));
+  Words initial = words_for(operation.results, operation.initial_values());
+  initial.push_back(emitter_.integer(1));
+  const Words phis = begin_loop(initial);
+  llvm::Value* trip = phis.back();
   llvm::BasicBlock* head = builder.GetInsertBlock();
   define(operation.blocks[0]->carried(), phis);
   llvm::Value* condition = run(*operation.blocks[0], {}).front();
@@ -149,7 +155,10 @@ void ControlFlow::conditional_loop(const ir::Operation& operation) {
 
   builder.SetInsertPoint(body);
   define(operation.blocks[1]->carried(), phis);
-  repeat(phis, run(*operation.blocks[1], operation.results), head);
+  Words next = run(*operation.blocks[1], operation.results);
+  poll_caller(emitter_, operation, trip);
+  next.push_back(builder.CreateAdd(trip, emitter_.integer(1)));
+  repeat(phis, next, head);
 
   builder.SetInsertPoint(done);
   define(operation.results, phis);

@@ -7,6 +7,7 @@
 #include "jit/host/attention.hpp"
 #include "jit/host/calls.hpp"
 #include "jit/host/control_flow.hpp"
+#include "jit/host/external_calls.hpp"
 #include "jit/host/sort.hpp"
 #include "jit/scalar_code.hpp"
 
@@ -164,7 +165,10 @@ class Lowering {
 
   void lower(const ir::Operation& operation) {
     check(operation);
-    if (!operation.outs.empty() || operation.opcode == Opcode::scatter) {
+    if (operation.callee != nullptr) {
+      ++tensor_operations_;
+      call_external(emitter_, operation);
+    } else if (!operation.outs.empty() || operation.opcode == Opcode::scatter) {
       compute(operation);
     } else if (operation.category() == ir::Category::view) {
       view(operation);

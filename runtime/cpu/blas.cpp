@@ -59,6 +59,12 @@ sem_t& free_permits() {
   return semaphore;
 }
 
+void take_permit() {
+  while (sem_wait(&free_permits()) != 0) {
+    // Interrupted by a signal.
+  }
+}
+
 struct Layout {
   CBLAS_TRANSPOSE transpose;
   blasint leading;
@@ -219,9 +225,7 @@ bool multiply_repacked(const Product<T>& product, T kept) {
 // OpenBLAS starts no threads when OpenMP offers the caller only one. That offer belongs to the
 // calling thread; `openblas_set_num_threads` would change the whole process.
 BlasPermit::BlasPermit() : offered_threads_(omp_get_max_threads()) {
-  while (sem_wait(&free_permits()) != 0) {
-    // Interrupted by a signal.
-  }
+  take_permit();
   omp_set_num_threads(1);
 }
 
@@ -239,6 +243,18 @@ bool multiply_with_blas(const BlasPermit& /*permit*/, const Product<T>& product)
 
 template bool multiply_with_blas(const BlasPermit&, const Product<float>&);
 template bool multiply_with_blas(const BlasPermit&, const Product<double>&);
+
+void pause_blas() {
+  for (unsigned left = max_concurrent_calls(); left > 0; --left) {
+    take_permit();
+  }
+}
+
+void resume_blas() {
+  for (unsigned left = max_concurrent_calls(); left > 0; --left) {
+    sem_post(&free_permits());
+  }
+}
 
 std::string blas_description() {
   std::string description = openblas_get_config();

@@ -8,7 +8,8 @@ namespace hostjit::runtime {
 // The library's version, build options and the kernels that it chose for this CPU.
 std::string blas_description();
 
-// As many threads as OpenMP offers the calling thread.
-int default_threads();
+// Around `fork`: waits until no thread is inside BLAS, which has locks, and keeps them all out.
+void pause_blas();
+void resume_blas();
 
 }  // namespace hostjit::runtime

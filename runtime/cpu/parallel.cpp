@@ -2,12 +2,12 @@
 #include "runtime/cpu/parallel.hpp"
 
 #include <omp.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 
-#include "runtime/cpu/blas.hpp"
+#include "runtime/caller.hpp"
+#include "runtime/cpu/threads.hpp"
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
@@ -37,12 +37,21 @@ struct Job {
 };
 
 int team_size(const Context& context) {
-  const int offered = omp_get_max_threads();
+  const int offered = default_threads();
   if (context.threads <= 0) {
     return offered;
   }
   static const std::int64_t limit = max_threads_per_processor * omp_get_num_procs();
   return static_cast<int>(std::min(context.threads, std::max<std::int64_t>(limit, offered)));
+}
+
+// Only the team depends on other callers. How work is cut into items does not, nor then do results.
+int team_size_now(const Context& context) {
+  const int wanted = team_size(context);
+  if (context.caller == nullptr) {
+    return wanted;
+  }
+  return std::min(wanted, context.caller->threads.share_of(std::max(wanted, default_threads())));
 }
 
 // A thread gets the same range on every call, and so finds its part of the data in its own cache.
@@ -70,16 +79,7 @@ __attribute__((no_sanitize("thread"))) void run_team(Job& job, int threads) {
   happens_after(&job.status);
 }
 
-// After `fork`, libgomp would wait for ever on threads that the child lacks. Ending them first lets
-// both processes start new ones.
-void survive_fork() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-}
-
 }  // namespace
-
-int default_threads() { return omp_get_max_threads(); }
 
 std::int64_t threads_for(const Context& context, std::int64_t work) {
   if (work < min_parallel_work || omp_in_parallel() != 0) {
@@ -95,14 +95,14 @@ std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::in
   }
   const std::int64_t shares =
       std::min(items, threads_for(*context, saturating_product(items, work_per_item)));
-  if (shares == 1) {
+  const int team = shares > 1 ? team_size_now(*context) : 1;
+  if (team == 1) {
     return kernel(arguments, 0, items);
   }
-  survive_fork();
   // The whole team runs even if some have no share: libgomp ends the threads that a team leaves
   // out, and the next large job would have to start them again.
   Job job{kernel, arguments, items, shares};
-  run_team(job, team_size(*context));
+  run_team(job, team);
   return job.status.load(std::memory_order_relaxed);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/disjoint_sets.hpp"
+#include "ir/declaration.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 using ir::Opcode;
 
 bool makes_buffer(const ir::Value& value) {
-  return value.is(Opcode::alloc) || value.is(Opcode::fused) ||
+  return value.is(Opcode::alloc) || value.is(Opcode::fused) || is_new_external_result(value) ||
          (value.producer != nullptr && value.producer->info().computes());
 }
 
@@ -23,8 +24,8 @@ bool is_new_memory(const ir::Value& value) {
 
 Aliases::Aliases(const ir::Function& function) : facts_(function.value_count()) {
   for (const ir::Value& value : function.values()) {
-    const bool view = value.producer != nullptr && value.producer->category() == ir::Category::view;
-    facts_[value.id].root = view ? &root(*value.producer->operands.front()) : &value;
+    const ir::Value* viewed = viewed_tensor(value);
+    facts_[value.id].root = viewed != nullptr ? &root(*viewed) : &value;
   }
   for (const ir::Operation& operation : function.operations()) {
     for (const ir::Values* values : {&operation.operands, &operation.outs}) {
@@ -116,6 +117,9 @@ void Aliases::find_families(const ir::Function& function) {
     } else if (opcode == Opcode::alloca) {
       // It ends with its scope, even if nothing writes it.
       family_of(operation.result()).changes.push_back(operation.id);
+    }
+    for (const ir::Value* written : inout_operands(operation)) {
+      family_of(written).changes.push_back(operation.id);
     }
     for (const ir::Value* out : operation.outs) {
       family_of(out).changes.push_back(operation.id);

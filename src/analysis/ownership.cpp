@@ -6,6 +6,7 @@
 
 #include "analysis/references.hpp"
 #include "hostjit/error.hpp"
+#include "ir/declaration.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -79,6 +80,9 @@ class Verifier {
     check_uses(operation);
     if (operation.opcode == Opcode::store || operation.opcode == Opcode::scatter) {
       check_write(operation, *operation.operands.front());
+    }
+    for (const ir::Value* written : inout_operands(operation)) {
+      check_write(operation, *written);
     }
     for (const ir::Value* out : operation.outs) {
       check_write(operation, *out);

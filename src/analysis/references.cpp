@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/disjoint_sets.hpp"
+#include "ir/declaration.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -60,12 +61,11 @@ References::References(const ir::Function& function, Deallocs deallocs)
 void References::seed() {
   for (const ir::Value& value : function_.values()) {
     const ir::Operation* producer = value.producer;
-    const bool view = producer != nullptr && producer->category() == ir::Category::view;
-    references_.push_back(view ? &of(*producer->operands.front()) : &value);
+    const ir::Value* viewed = viewed_tensor(value);
+    references_.push_back(viewed != nullptr ? &of(*viewed) : &value);
     Facts& facts = facts_[value.id];
-    if (view) {
-      facts.windows =
-          value.is(Opcode::unfold) ? &value : facts_[producer->operands.front()->id].windows;
+    if (viewed != nullptr) {
+      facts.windows = value.is(Opcode::unfold) ? &value : facts_[viewed->id].windows;
     }
     const bool constant = value.is(Opcode::constant);
     if (constant || (value.is_parameter() &&
@@ -75,9 +75,9 @@ void References::seed() {
     if (value.is(Opcode::alloca)) {
       facts.stack = &value;
     }
-    facts.heap = value.is_tensor() &&
-                 (value.is(Opcode::alloc) || value.is(Opcode::retain) || value.is(Opcode::fused) ||
-                  (producer != nullptr && producer->info().computes()));
+    facts.heap = value.is_tensor() && (value.is(Opcode::alloc) || value.is(Opcode::retain) ||
+                                       value.is(Opcode::fused) || is_new_external_result(value) ||
+                                       (producer != nullptr && producer->info().computes()));
     if (is_never_freed(value)) {
       facts.shared_with = &value;
     }

@@ -1,15 +1,22 @@
 #include "hostjit/executable.hpp"
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 #include <unordered_map>
 
+#include "api/active_call.hpp"
 #include "api/arguments.hpp"
+#include "api/copier.hpp"
 #include "api/native.hpp"
 #include "api/options.hpp"
+#include "api/owned_state.hpp"
 #include "api/program_access.hpp"
+#include "api/result_buffers.hpp"
+#include "hostjit/error.hpp"
 #include "interp/interpreter.hpp"
 #include "passes/pipeline.hpp"
+#include "runtime/fork.hpp"
 #include "runtime/idle_workspaces.hpp"
 
 namespace hostjit {
@@ -50,7 +57,11 @@ LastCalls& last_calls() {
 
 class Executable::State {
  public:
-  State(const Program& program, Options options) : options_(std::move(options)) {
+  State(const Program& program, Options options)
+      : options_(std::move(options)),
+        externals_(ProgramAccess::body(program), options_),
+        copier_(options_) {
+    const runtime::ForkDelay delay;
     const auto start = std::chrono::steady_clock::now();
     program_ = program;
     if (options_.engine == Engine::interp) {
@@ -64,18 +75,32 @@ class Executable::State {
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  ~State() {
+    const runtime::ForkDelay delay;
+    dense_.reset();
+    general_.reset();
+  }
+
   std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
                           Stats& stats) {
-    stats = {};
     check_arguments(function(), arguments);
-    if (as_written_ != nullptr) {
-      return interp::run(*as_written_, arguments, {options_.allocator, options_.memory_limit},
-                         stats);
+    check_not_cancelled(options, *function().source());
+    if (options.results.empty()) {
+      return run(arguments, options, stats);
     }
-    return (are_dense(function(), arguments) ? *dense_ : general()).call(arguments, options, stats);
+    check_result_buffers(function(), arguments, options, device());
+    std::vector<Datum> results = run(arguments, options, stats);
+    deliver_results(function(), results, options, copier_);
+    return results;
   }
 
   const Program& program() const { return program_; }
+  const ir::Function& function() const { return ProgramAccess::body(program_); }
+  Device device() const { return {}; }
+  Copier& copier() { return copier_; }
 
   Stats with_totals(Stats stats) const {
     stats.compile_seconds = compile_seconds_;
@@ -84,25 +109,48 @@ class Executable::State {
   }
 
  private:
-  const ir::Function& function() const { return ProgramAccess::body(program_); }
+  std::vector<Datum> run(std::span<const Datum> arguments, const CallOptions& options,
+                         Stats& stats) {
+    ActiveCall active(*function().source(), externals_, options, arguments, device());
+    if (as_written_ != nullptr) {
+      return interp::run(
+          *as_written_, arguments,
+          {.allocator = options_.allocator, .memory_limit = options_.memory_limit, .host = &active},
+          stats);
+    }
+    const NativeFunction& native = are_dense(function(), arguments) ? *dense_ : general();
+    try {
+      return native.call(arguments, options, stats, &active);
+    } catch (const RunError&) {
+      std::rethrow_exception(active.failure ? active.failure : std::current_exception());
+    }
+  }
 
   // The code for arguments of any strides is compiled when the first such argument comes.
   const NativeFunction& general() {
+    if (has_general_) {
+      return *general_;
+    }
+    const runtime::ForkDelay delay;
     const std::scoped_lock lock(compiling_);
     if (general_ == nullptr) {
       Options options = options_;
       options.skip_passes.emplace_back("assume-dense-arguments");
       general_ = std::make_unique<NativeFunction>(*lower(function(), options), options);
+      has_general_ = true;
     }
     return *general_;
   }
 
   Program program_;
   Options options_;
+  Externals externals_;
+  Copier copier_;
   double compile_seconds_ = 0;
   std::unique_ptr<const ir::Function> as_written_;
   std::unique_ptr<const NativeFunction> dense_;
   std::unique_ptr<const NativeFunction> general_;
+  std::atomic<bool> has_general_ = false;
   std::mutex compiling_;
 };
 
@@ -112,12 +160,44 @@ std::vector<Datum> Executable::operator()(std::span<const Datum> arguments) cons
 
 std::vector<Datum> Executable::call(std::span<const Datum> arguments,
                                     const CallOptions& options) const {
-  return state_->call(arguments, options, last_calls().of(state_));
+  Stats& stats = last_call();
+  stats = {};
+  if (owned_ == nullptr) {
+    return state_->call(arguments, options, stats);
+  }
+  return owned_->call(arguments, options, state_->copier(), [&](std::span<const Datum> all) {
+    return state_->call(all, options, stats);
+  });
+}
+
+Stats& Executable::last_call() const {
+  return owned_ != nullptr ? last_calls().of(owned_) : last_calls().of(state_);
+}
+
+Executable Executable::with_state(const std::map<std::string, Tensor, std::less<>>& initial) const {
+  const ir::Function& function = state_->function();
+  return Executable(
+      state_, std::make_shared<OwnedState>(function, OwnedState::initial_values(function, initial),
+                                           state_->device()));
+}
+
+Executable Executable::clone() const {
+  return owned_ == nullptr
+             ? *this
+             : Executable(state_, std::make_shared<OwnedState>(
+                                      state_->function(), owned_->initial(), state_->device()));
+}
+
+Tensor Executable::state(std::string_view name) const {
+  if (owned_ == nullptr) {
+    throw ArgumentError("this executable owns no state: see with_state");
+  }
+  return owned_->read(name);
 }
 
 const Program& Executable::program() const { return state_->program(); }
 
-Stats Executable::stats() const { return state_->with_totals(last_calls().of(state_)); }
+Stats Executable::stats() const { return state_->with_totals(last_call()); }
 
 Executable compile(const Program& program, const Options& options) {
   // With `make_shared`, weak pointers keep the address taken.

@@ -5,6 +5,7 @@
 #include "jit/code.hpp"
 #include "passes/pipeline.hpp"
 #include "runtime/cpu/blas.hpp"
+#include "runtime/cpu/threads.hpp"
 
 namespace hostjit {
 

@@ -45,7 +45,7 @@ Tensor moved(const Tensor& tensor, void* data, std::shared_ptr<void> owner) {
 // One call. However it ends, what it holds is released and its statistics are filled in.
 class NativeFunction::Call {
  public:
-  Call(const NativeFunction& function, Stats& stats)
+  Call(const NativeFunction& function, Stats& stats, runtime::Caller* caller)
       : function_(function),
         stats_(stats),
         workspace_(runtime::take_workspace(function.options_.allocator)) {
@@ -55,6 +55,7 @@ class NativeFunction::Call {
                                function.options_.memory_limit);
     context_.weights = function.weights_.data();
     context_.workspace = workspace_.get();
+    context_.caller = caller;
     context_.threads = function.options_.threads;
     context_.stack_bytes = context_.stack_peak = function.code_->interface().hoisted_bytes;
     argument_words_ = context_.frame + frame_words;
@@ -199,8 +200,9 @@ NativeFunction::~NativeFunction() {
 }
 
 std::vector<Datum> NativeFunction::call(std::span<const Datum> arguments,
-                                        const CallOptions& /*options*/, Stats& stats) const {
-  return Call(*this, stats).run(arguments);
+                                        const CallOptions& /*options*/, Stats& stats,
+                                        runtime::Caller* caller) const {
+  return Call(*this, stats, caller).run(arguments);
 }
 
 std::int64_t NativeFunction::kernel_count() const { return code_->interface().kernel_count; }

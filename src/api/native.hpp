@@ -14,6 +14,10 @@ namespace jit {
 class Code;
 }
 
+namespace runtime {
+class Caller;
+}
+
 class NativeFunction {
  public:
   // `lowered` has been through the pipeline, which is not run or checked here.
@@ -23,7 +27,7 @@ class NativeFunction {
   // The arguments' count, kinds, dtypes and ranks have been checked, and those that `lowered` calls
   // `dense` are. Fills in the per-call part of `stats`, also when it throws.
   std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
-                          Stats& stats) const;
+                          Stats& stats, runtime::Caller* caller = nullptr) const;
 
   std::int64_t kernel_count() const;
 

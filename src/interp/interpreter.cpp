@@ -4,6 +4,7 @@
 #include <new>
 
 #include "hostjit/error.hpp"
+#include "interp/external.hpp"
 #include "interp/frame.hpp"
 #include "interp/memory.hpp"
 #include "interp/step.hpp"
@@ -207,6 +208,10 @@ class Machine final : public Surroundings {
           throw Failure(operation.get<std::string>("message", "an assertion failed"));
         }
         break;
+      case Opcode::call:
+      case Opcode::launch:
+        call_external(step);
+        break;
       default:
         compute(step);
     }
@@ -223,6 +228,19 @@ class Machine final : public Surroundings {
       copy_elements(given, std::get<Tensor>(operand));
     }
     put_values(step, step.tensor(0));
+  }
+
+  void call_external(const Step& step) {
+    Data outs;
+    gather(step.operation.outs, outs);
+    Data results = perform_call(step, outs, memory_, settings_.host);
+    define_all(step.operation.results, results);
+  }
+
+  void poll(const ir::Operation& loop) const {
+    if (settings_.host != nullptr) {
+      settings_.host->poll(loop.location);
+    }
   }
 
   void compute(const Step& step) {
@@ -305,6 +323,7 @@ class Machine final : public Surroundings {
     for (std::int64_t index = bound(0); step > 0 ? index < stop : index > stop;) {
       frame_.define(*body.arguments[0], index);
       run_scope(body, carried);
+      poll(operation);
       if (__builtin_add_overflow(index, step, &index)) {
         break;
       }
@@ -321,6 +340,7 @@ class Machine final : public Surroundings {
         return;
       }
       run_scope(*operation.blocks[1], carried);
+      poll(operation);
     }
   }
 

@@ -14,6 +14,8 @@
 
 namespace hostjit::interp {
 
+class Host;
+
 struct Settings {
   std::shared_ptr<Allocator> allocator;  // null: the C library
   std::optional<std::int64_t> memory_limit;
@@ -22,6 +24,7 @@ struct Settings {
   bool deallocs_are_complete = false;
   // Put each `alloc` that has an `offset` at that place in one arena, so that a wrong plan shows.
   bool follow_plan = false;
+  Host* host = nullptr;
 };
 
 // The arguments' count, kinds, dtypes and ranks have been checked; their sizes have not. Fills in

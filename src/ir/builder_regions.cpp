@@ -93,7 +93,8 @@ void Builder::begin(OperationSpec spec) {
   const bool compilers =
       operation.opcode == Opcode::fused ||
       (operation.opcode == Opcode::if_ && operation.operands.front()->is(Opcode::viewable));
-  if (std::ssize(open_operations_) > max_nesting + (compilers ? 2 : 0)) {
+  if (operation.callee == nullptr &&
+      std::ssize(open_operations_) > max_nesting + (compilers ? 2 : 0)) {
     in.fail(fmt::format("blocks nest more than {} deep", max_nesting));
   }
   if (operation.opcode == Opcode::if_) {
@@ -169,6 +170,11 @@ const Operation& Builder::end(const std::vector<std::string>& result_names) {
   Operation& operation = *open_operations_.back();
   open_operations_.pop_back();
   operation.end_id = static_cast<std::uint32_t>(function_->operations_.size());
+  // It has no blocks, but comes this way so that each of its results can have a name.
+  if (operation.callee != nullptr) {
+    located(operation.location, [&] { Inference(*this, operation).infer_declared(result_names); });
+    return operation;
+  }
   const Values& yielded = operation.blocks.back()->terminator().operands;
   for (std::size_t position = 0; position < yielded.size() && operation.outs.empty(); ++position) {
     Value& result = new_result(operation, name_at(result_names, position),

@@ -72,7 +72,8 @@ void Inference::verify_form() const {
     refuse(operand_range(info), fmt::format("has {}", operand_count()));
   }
   const std::size_t most_outs = info.computes() ? 1 : 0;
-  if (operation_.outs.size() > most_outs && operation_.opcode != Opcode::fused) {
+  if (operation_.outs.size() > most_outs && operation_.opcode != Opcode::fused &&
+      operation_.callee == nullptr) {
     fail(fmt::format("{} takes {} out=", name(), info.computes() ? "only one" : "no"));
   }
   verify_attributes();
@@ -122,7 +123,24 @@ void Inference::verify_in_sight(const Value& value) const {
   }
 }
 
+void Inference::infer_declared(const std::vector<std::string>& result_names) {
+  if (!operation_.annotations.empty()) {
+    fail(fmt::format("{} takes its types from the declaration", name()));
+  }
+  operation_.info().infer(*this);
+  for (Type& type : declared_results_) {
+    // Refuses a constant number of bytes that overflows.
+    static_cast<void>(type.bytes());
+    const std::size_t position = operation_.results.size();
+    builder_.new_result(operation_, position < result_names.size() ? result_names[position] : "",
+                        std::move(type));
+  }
+}
+
 void Inference::infer(std::string result_name) {
+  if (operation_.callee != nullptr) {
+    return infer_declared({std::move(result_name)});
+  }
   operation_.info().infer(*this);
   if (!result_) {
     if (!operation_.annotations.empty()) {

@@ -23,6 +23,8 @@ class Inference {
   void verify_form() const;
   // Runs the shape rule, applies the annotation or `out=`, and makes the result.
   void infer(std::string result_name);
+  // The same for a `call` or `launch`, which has as many results as its declaration says.
+  void infer_declared(const std::vector<std::string>& result_names);
 
   Operation& operation() const { return operation_; }
   std::string_view name() const { return operation_.info().name; }
@@ -61,6 +63,7 @@ class Inference {
                               const Message& message);
 
   void set_result(Type type) { result_ = std::move(type); }
+  void add_declared_result(Type type) { declared_results_.push_back(std::move(type)); }
 
  private:
   void verify_attributes() const;
@@ -72,6 +75,7 @@ class Inference {
   Builder& builder_;
   Operation& operation_;
   std::optional<Type> result_;
+  std::vector<Type> declared_results_;
 };
 
 }  // namespace hostjit::ir

@@ -50,7 +50,7 @@ Values Rewriter::rewrite_block(const Block& block) {
 
 const Operation& Rewriter::copy(const Operation& operation, OperationSpec spec) {
   const Operation* made = nullptr;
-  if (operation.blocks.empty()) {
+  if (operation.blocks.empty() && spec.callee == nullptr) {
     made =
         &builder_.add(std::move(spec), operation.results.empty() ? "" : operation.result()->name);
   } else {

@@ -50,5 +50,9 @@ void retain(Inference& in);
 void dealloc(Inference& in);
 void assertion(Inference& in);
 
+// declaration.cpp
+void call(Inference& in);
+void launch(Inference& in);
+
 }  // namespace rules
 }  // namespace hostjit::ir

@@ -31,6 +31,8 @@ FunctionPtr drop_unused(const ir::Function& function);
 FunctionPtr write_in_place(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);
 FunctionPtr fuse(const ir::Function& function, const Target& target);
+// Gives every `call` and `launch` destinations, and operands as its declaration promises them.
+FunctionPtr prepare_calls(const ir::Function& function);
 // Gives every computing operation destinations that do not overlap its operands.
 FunctionPtr insert_allocs(const ir::Function& function);
 FunctionPtr insert_deallocs(const ir::Function& function);

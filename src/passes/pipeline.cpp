@@ -29,6 +29,8 @@ FunctionPtr anywhere(const ir::Function& function, const Target& /*target*/) {
 
 bool is_loop(const ir::Operation& operation) { return operation.is_loop(); }
 
+bool is_external(const ir::Operation& operation) { return operation.callee != nullptr; }
+
 bool is_scope(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::alloca_scope;
 }
@@ -64,6 +66,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"simplify", anywhere<simplify>, optional},
     {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
     {"fuse", fuse, optional},
+    {"prepare-calls", anywhere<prepare_calls>, needed, is_external},
     {"insert-allocs", anywhere<insert_allocs>, needed},
     {"insert-deallocs", anywhere<insert_deallocs>, needed},
     {"verify-ownership", nullptr, needed},

@@ -7,6 +7,7 @@
 #include "analysis/domain.hpp"
 #include "hostjit/error.hpp"
 #include "interp/interpreter.hpp"
+#include "ir/declaration.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -26,6 +27,7 @@ class Key {
   explicit Key(const OperationSpec& spec) {
     put(spec.opcode);
     put(spec.weight.get());
+    put(spec.callee.get());
     for (const Value* operand : spec.operands) {
       if (operand->immediate) {
         put(*operand->immediate);
@@ -153,8 +155,10 @@ class Simplifier : public Rewriter {
 
   // Whether another value with equal contents may stand for its result.
   bool is_replaceable(const Operation& operation) const {
-    const bool pure =
-        operation.category() <= Category::query || operation.opcode == Opcode::constant;
+    const bool pure = operation.category() <= Category::query ||
+                      operation.opcode == Opcode::constant ||
+                      (is_pure_call(operation) && operation.callee->results.size() == 1 &&
+                       !operation.callee->results.front().alias);
     if (!pure || operation.results.empty()) {
       return false;
     }
@@ -205,8 +209,9 @@ class Simplifier : public Rewriter {
     bool symbolic = !type.static_shape() || !operation.requirements.empty();
     for_each_written_size(operation,
                           [&](Size size) { symbolic = symbolic || !size.is_constant(); });
-    if (symbolic || operation.opcode == Opcode::constant || spec.opcode != operation.opcode ||
-        !type.is_dense() || (type.is_tensor && aliases_.has_identity(*operation.result()))) {
+    if (symbolic || operation.callee != nullptr || operation.opcode == Opcode::constant ||
+        spec.opcode != operation.opcode || !type.is_dense() ||
+        (type.is_tensor && aliases_.has_identity(*operation.result()))) {
       return nullptr;
     }
     std::vector<Datum> operands;

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "hostjit/error.hpp"
+#include "text/declaration_parser.hpp"
 #include "text/term_parser.hpp"
 #include "text/weights.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 using ir::Opcode;
 using Kind = Token::Kind;
 using Names = std::vector<Token>;
+using Declarations = std::map<std::string, std::shared_ptr<const ir::Declaration>, std::less<>>;
 
 std::vector<std::string> spellings(const Names& names) {
   std::vector<std::string> result;
@@ -27,10 +29,11 @@ std::vector<std::string> spellings(const Names& names) {
 
 class FunctionParser {
  public:
-  FunctionParser(Lexer& lexer, WeightFinder& weights, std::string name,
-                 std::shared_ptr<const ir::Source> source)
+  FunctionParser(Lexer& lexer, WeightFinder& weights, const Declarations& declarations,
+                 std::string name, std::shared_ptr<const ir::Source> source)
       : lexer_(lexer),
         weights_(weights),
+        declarations_(declarations),
         builder_(std::move(name), std::move(source)),
         terms_(lexer, builder_, [this](std::string_view value) { return find(value); }) {}
 
@@ -142,6 +145,9 @@ class FunctionParser {
 
   const ir::Operation& plain(ir::OperationSpec spec, const Names& results) {
     std::optional<InlineValues> values;
+    if (spec.opcode == Opcode::call || spec.opcode == Opcode::launch) {
+      spec.callee = callee();
+    }
     lexer_.expect("(");
     terms_.list(")", [&] {
       if (spec.opcode == Opcode::constant && lexer_.accept("values")) {
@@ -164,7 +170,20 @@ class FunctionParser {
         lexer_.fail(spec.location, error.what());
       }
     }
+    if (spec.callee != nullptr) {
+      builder_.begin(std::move(spec));
+      return builder_.end(spellings(results));
+    }
     return builder_.add(std::move(spec), results.empty() ? "" : std::string(results.front().text));
+  }
+
+  std::shared_ptr<const ir::Declaration> callee() {
+    const Token name = lexer_.expect(Kind::function, "the name of an extern, such as @f");
+    const auto found = declarations_.find(name.text);
+    if (found == declarations_.end()) {
+      lexer_.fail(name.location, fmt::format("no `extern @{}(…)` stands above this", name.text));
+    }
+    return found->second;
   }
 
   void find_weight(ir::OperationSpec& spec, const std::optional<InlineValues>& values) {
@@ -237,6 +256,7 @@ class FunctionParser {
 
   Lexer& lexer_;
   WeightFinder& weights_;
+  const Declarations& declarations_;
   ir::Builder builder_;
   TermParser terms_;
   std::unordered_map<std::string_view, const ir::Value*> in_sight_;
@@ -271,14 +291,21 @@ std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& o
   Lexer lexer(*source);
   WeightFinder weights(options, opened);
   std::map<std::string, std::unique_ptr<ir::Function>> functions;
+  Declarations declarations;
   do {
+    while (lexer.accept("extern")) {
+      const Token name = lexer.peek();
+      if (!declarations.emplace(name.text, parse_declaration(lexer, source)).second) {
+        lexer.fail(name.location, fmt::format("@{} is already declared", name.text));
+      }
+    }
     lexer.expect("func");
     const Token name = lexer.expect(Kind::function, "a name, such as @main");
     auto& function = functions[std::string(name.text)];
     if (function != nullptr) {
       lexer.fail(name.location, fmt::format("@{} is already defined", name.text));
     }
-    function = FunctionParser(lexer, weights, std::string(name.text), source).parse();
+    function = FunctionParser(lexer, weights, declarations, std::string(name.text), source).parse();
   } while (lexer.peek().kind != Kind::end);
 
   std::string entry = options.entry.substr(options.entry.starts_with('@') ? 1 : 0);

@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/declaration.hpp"
+
 namespace hostjit::text {
 namespace {
 
@@ -54,7 +56,10 @@ class Printer {
     for (const ir::Annotation& result : function_.result_types()) {
       results.push_back(type(result));
     }
-    text_ =
+    for (const ir::Operation* use : first_external_uses(function_)) {
+      text_ += fmt::format("extern {}\n", use->callee->text());
+    }
+    text_ +=
         fmt::format("func @{}({}) -> ({}) ", function_.name(), joined(parameters), joined(results));
     block(function_.body());
     return std::move(text_) + "\n";
@@ -62,8 +67,11 @@ class Printer {
 
   std::string line(const ir::Operation& operation) {
     const std::string text = call(operation);
-    return operation.results.empty() ? text
-                                     : fmt::format("{} = {}", define(*operation.result()), text);
+    Parts results;
+    for (const ir::Value* result : operation.results) {
+      results.push_back(define(*result));
+    }
+    return results.empty() ? text : fmt::format("{} = {}", joined(results), text);
   }
 
  private:
@@ -158,8 +166,9 @@ class Printer {
       parts.push_back(weight(*operation.weight));
       annotation = ir::Annotation::of(operation.result()->type);
     }
-    return fmt::format("{}({}){}", operation.info().name, joined(parts),
-                       annotation ? " : " + type(*annotation) : "");
+    return fmt::format("{}{}({}){}", operation.info().name,
+                       operation.callee != nullptr ? " @" + operation.callee->name() : "",
+                       joined(parts), annotation ? " : " + type(*annotation) : "");
   }
 
   // Defines the arguments of the loop's blocks.

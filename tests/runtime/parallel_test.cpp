@@ -1,5 +1,4 @@
 #include <doctest/doctest.h>
-#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <vector>
 
 #include "runtime/cpu/parallel.hpp"
+#include "runtime/cpu/threads.hpp"
 
 namespace hostjit::runtime {
 namespace {
@@ -35,7 +35,7 @@ TEST_CASE("parallel_for visits each item once, on as many threads as the work pa
   CHECK(ranges_of(4, 3, min_parallel_work) == 3);
   CHECK(ranges_of(1, 1001, min_parallel_work) == 1);
   CHECK(ranges_of(4, 1024, std::int64_t{1} << 62) == 4);
-  CHECK(ranges_of(0, 1024, min_parallel_work) == omp_get_max_threads());
+  CHECK(ranges_of(0, 1024, min_parallel_work) == default_threads());
   CHECK(ranges_of(1'000'000'000'000, 3, min_parallel_work) == 3);
 }
 

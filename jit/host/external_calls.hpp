@@ -1,0 +1,20 @@
+// Host code's requests to its caller: an embedder's functions and kernels, memory for results, and
+// whether to go on.
+#pragma once
+
+#include "jit/host/emitter.hpp"
+
+namespace hostjit::jit::host {
+
+// A `call` or `launch` that has been through `prepare-calls`.
+void call_external(Emitter& emitter, const ir::Operation& operation);
+
+// The back edge of a loop. `count` is one more or one less each time, and is never zero in a loop
+// that ends at once.
+void poll_caller(Emitter& emitter, const ir::Operation& loop, llvm::Value* count);
+
+// For an `alloc` that is returned whole, and once: its block, which may be the caller's own
+// memory. Null for any other.
+llvm::Value* result_block(Emitter& emitter, const ir::Operation& alloc, llvm::Value* bytes);
+
+}  // namespace hostjit::jit::host

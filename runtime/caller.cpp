@@ -1,0 +1,53 @@
+#include "runtime/caller.hpp"
+
+#include "runtime/workspace.hpp"
+
+namespace hostjit::runtime {
+namespace {
+
+template <typename Request>
+std::int32_t ask(Context& context, const Request& request) {
+  if (context.caller == nullptr) {
+    return 1;
+  }
+  try {
+    request(*context.caller);
+    return 0;
+  } catch (...) {
+    context.caller->failure = std::current_exception();
+    return 1;
+  }
+}
+
+}  // namespace
+
+std::int32_t hostjit_poll(Context* context, Place place) {
+  return context->caller != nullptr ? ask(*context, [&](Caller& caller) { caller.poll(place); })
+                                    : 0;
+}
+
+std::int32_t hostjit_call_external(Context* context, const char* name, Place place,
+                                   std::int64_t* words) {
+  return ask(*context, [&](Caller& caller) { caller.call(*context, name, place, words); });
+}
+
+std::int32_t hostjit_launch_external(Context* context, const char* name, Place place,
+                                     const std::int64_t* words) {
+  return ask(*context, [&](Caller& caller) { caller.launch(*context, name, place, words); });
+}
+
+Block* hostjit_alloc_result(Context* context, std::int64_t bytes, std::int64_t position) {
+  void* offered =
+      context->caller != nullptr ? context->caller->result_buffer(position, bytes) : nullptr;
+  if (offered == nullptr) {
+    return hostjit_alloc(context, bytes);
+  }
+  // A block of no bytes has nothing to give back, so the caller's memory stays the caller's.
+  Block* block = context->workspace->allocate(0, false);
+  if (block != nullptr) {
+    block->data = offered;
+  }
+  return block;
+}
+
+}  // namespace hostjit::runtime

@@ -1,0 +1,115 @@
+#include "runtime/cpu/threads.hpp"
+
+#include <omp.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <limits>
+#include <string>
+
+#include "runtime/fork.hpp"
+
+namespace hostjit::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The processors belong to the process, and so does this.
+struct Budget {
+  std::atomic<int> processors = 0;  // zero until it has been read
+  std::atomic<int> claims = 0;
+};
+
+Budget& process_budget() {
+  static constinit Budget instance;
+  return instance;
+}
+
+// A group with no limit says "max" or -1.
+std::optional<int> quota_of(const fs::path& group, bool unified) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (unified) {
+    std::ifstream(group / "cpu.max") >> quota >> period;
+  } else {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) {
+    return std::nullopt;
+  }
+  return static_cast<int>(
+      std::min<std::int64_t>((quota - 1) / period + 1, std::numeric_limits<int>::max()));
+}
+
+int affinity_processors() {
+  // Where OpenMP binds threads to places, the main thread's mask shows only its own.
+  cpu_set_t mask;
+  if (omp_get_num_places() > 0 || sched_getaffinity(getpid(), sizeof(mask), &mask) != 0) {
+    return omp_get_num_procs();
+  }
+  return CPU_COUNT(&mask);
+}
+
+}  // namespace
+
+std::optional<int> cgroup_processors(const fs::path& root) {
+  std::optional<int> least;
+  std::ifstream groups(root / "proc/self/cgroup");
+  std::string number;
+  std::string controllers;
+  std::string path;
+  while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') &&
+         std::getline(groups, path)) {
+    const bool unified = controllers.empty();
+    if (!unified && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
+      continue;
+    }
+    // Every ancestor limits it too. In a container, the mount may show only the group itself.
+    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+      if (const auto quota = quota_of(root / "sys/fs/cgroup" / controllers / group, unified)) {
+        least = std::min(*quota, least.value_or(*quota));
+      }
+      if (group.empty()) {
+        break;
+      }
+    }
+  }
+  return least;
+}
+
+int default_threads() {
+  int processors = process_budget().processors.load(std::memory_order_relaxed);
+  if (processors == 0) {
+    survive_fork();
+    processors = affinity_processors();
+    processors = std::min(processors, cgroup_processors().value_or(processors));
+    process_budget().processors.store(processors, std::memory_order_relaxed);
+  }
+  return std::min(processors, omp_get_max_threads());
+}
+
+ThreadClaim::~ThreadClaim() {
+  if (generation_ != 0 && generation_ == process_generation()) {
+    process_budget().claims.fetch_sub(1, std::memory_order_relaxed);
+  }
+}
+
+int ThreadClaim::share_of(int budget) {
+  std::atomic<int>& claims = process_budget().claims;
+  if (generation_ != process_generation()) {
+    generation_ = process_generation();
+    claims.fetch_add(1, std::memory_order_relaxed);
+  }
+  return std::max(1, budget / claims.load(std::memory_order_relaxed));
+}
+
+void forget_parent_threads() {
+  process_budget().processors = 0;
+  process_budget().claims = 0;
+}
+
+}  // namespace hostjit::runtime

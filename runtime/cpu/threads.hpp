@@ -1,0 +1,36 @@
+// How many threads there are to use, and how the calls in progress share them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace hostjit::runtime {
+
+// The least of the process's affinity, its cgroup's quota, and what OpenMP offers the calling
+// thread. The first two are read when first needed, and again in a child of `fork`.
+int default_threads();
+
+// The processors' worth of time that the process's cgroups (version 1 or 2) allow, rounded up.
+// `root` is where `proc` and `sys` lie.
+std::optional<int> cgroup_processors(const std::filesystem::path& root = "/");
+
+// A call's place among those that have parallel work, from its first such work to its end.
+class ThreadClaim {
+ public:
+  ThreadClaim() = default;
+  ThreadClaim(const ThreadClaim&) = delete;
+  ThreadClaim& operator=(const ThreadClaim&) = delete;
+  ~ThreadClaim();
+
+  // This call's equal part of `budget` as things stand. It always has its own thread.
+  int share_of(int budget);
+
+ private:
+  std::uint32_t generation_ = 0;  // of the process in which it was counted
+};
+
+// For a child of `fork`, which has none of the other callers and may be given other processors.
+void forget_parent_threads();
+
+}  // namespace hostjit::runtime
