@@ -20,6 +20,7 @@ hostjit_room(passes src/passes USES hostjit_analysis hostjit_interp)
 hostjit_room(kernel src/kernel USES hostjit_analysis)
 hostjit_room(jit jit USES hostjit_kernel hostjit_runtime PRIVATELY hostjit::llvm)
 hostjit_room(api src/api USES hostjit_text hostjit_passes hostjit_jit)
+target_include_directories(hostjit_api SYSTEM PUBLIC ${HOSTJIT_DLPACK_INCLUDE})
 target_compile_definitions(hostjit_api PRIVATE HOSTJIT_VERSION="${PROJECT_VERSION}")
 
 add_library(hostjit SHARED include/hostjit/hostjit.hpp)
@@ -28,6 +29,7 @@ target_link_libraries(hostjit PRIVATE hostjit_api)
 set_target_properties(hostjit PROPERTIES
   LINKER_LANGUAGE CXX LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,hostjit_api,hostjit_base")
 target_include_directories(hostjit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(hostjit SYSTEM INTERFACE $<BUILD_INTERFACE:${HOSTJIT_DLPACK_INCLUDE}>)
 target_compile_features(hostjit PUBLIC cxx_std_20)
 
 add_subdirectory(src/cli)

@@ -3,6 +3,9 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+# The C ABI uses only what DLPack has kept unchanged since 0.6, so any dlpack.h from then on serves.
+find_path(HOSTJIT_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
+
 # LLVM's package rejects a request for plain "22".
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 add_library(hostjit::llvm INTERFACE IMPORTED)

@@ -1,7 +1,6 @@
 #include "runtime/fork.hpp"
 
 #include <linux/futex.h>
-#include <omp.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -36,9 +35,7 @@ void before_fork() {
   pthread_rwlock_wrlock(&process().gate);
   pause_blas();
   pause_workspaces();
-  // In the child, libgomp would wait for ever on this thread's team. Ending it now lets both
-  // processes start a new one.
-  omp_pause_resource_all(omp_pause_soft);
+  end_idle_team();
 }
 
 void resume() {

@@ -55,6 +55,13 @@ class HOSTJIT_API Builder {
   void add_effect(std::string_view operation, const Operands& operands,
                   std::string_view attributes = {});
 
+  // `add_call("@f(%x: f32[N]) -> (f32[N]) pure", {x})`, where `Options::functions` will have "f".
+  Values add_call(std::string_view declaration, const Operands& operands,
+                  std::string_view attributes = {});
+  // The same for one of `Options::kernels`, with "grid=[(N + 255) / 256], block=[256]".
+  Values add_launch(std::string_view declaration, const Operands& operands,
+                    std::string_view attributes);
+
   // How attributes and types name the value: "%3".
   std::string name(Value value) const;
   std::string type(Value value) const;

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "hostjit/program.hpp"
 #include "hostjit/tensor.hpp"
 
 namespace hostjit {
@@ -20,6 +21,7 @@ struct ExternalCall {
   std::span<Datum> results;
   Device device;
   Stream stream;
+  std::span<const Parameter> parameters;  // as declared
 };
 
 // Runs on the thread that called the executable, and so perhaps on many at once. If it throws, the

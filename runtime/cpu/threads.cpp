@@ -107,6 +107,8 @@ int ThreadClaim::share_of(int budget) {
   return std::max(1, budget / claims.load(std::memory_order_relaxed));
 }
 
+void end_idle_team() { omp_pause_resource_all(omp_pause_soft); }
+
 void forget_parent_threads() {
   process_budget().processors = 0;
   process_budget().claims = 0;

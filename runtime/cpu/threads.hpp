@@ -30,6 +30,9 @@ class ThreadClaim {
   std::uint32_t generation_ = 0;  // of the process in which it was counted
 };
 
+// Before `fork`: in the child, libgomp would wait for ever on this thread's team. Once it has
+// ended, both processes start a new one.
+void end_idle_team();
 // For a child of `fork`, which has none of the other callers and may be given other processors.
 void forget_parent_threads();
 

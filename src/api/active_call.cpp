@@ -102,7 +102,7 @@ void ActiveCall::run(const Externals::Binding& binding, ir::Location location,
     given[position] = identity_of(results[position]);
   }
   try {
-    binding.function({arguments, results, device_, options_.stream});
+    binding.function({arguments, results, device_, options_.stream, binding.parameters});
     for (std::size_t position = 0; position < results.size(); ++position) {
       const ir::Annotation& type = callee.results[position].type;
       if (identity_of(results[position]) != given[position]) {

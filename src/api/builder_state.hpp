@@ -109,6 +109,18 @@ class Builder::State {
     return type;
   }
 
+  void parse_attributes(std::string_view attributes, ir::OperationSpec& spec) {
+    parse(attributes, [&](text::Lexer& lexer, text::TermParser& terms) {
+      for (bool more = lexer.peek().kind != text::Token::Kind::end; more;
+           more = lexer.accept(",")) {
+        terms.attribute(spec);
+      }
+    });
+  }
+
+  Values add_external(ir::Opcode opcode, std::string_view declaration, const Operands& operands,
+                      std::string_view attributes);
+
   const ir::Operation& add(std::string_view name, const Operands& operands,
                            std::string_view attributes, std::string_view type,
                            std::size_t results) {
@@ -118,12 +130,7 @@ class Builder::State {
       fail("there is no operation '" + std::string(name) + "'");
     }
     ir::OperationSpec spec{*opcode, unwrap(operands)};
-    parse(attributes, [&](text::Lexer& lexer, text::TermParser& terms) {
-      for (bool more = lexer.peek().kind != text::Token::Kind::end; more;
-           more = lexer.accept(",")) {
-        terms.attribute(spec);
-      }
-    });
+    parse_attributes(attributes, spec);
     if (!type.empty()) {
       spec.annotations = {parse_type(type)};
     }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "api/program_access.hpp"
+
 namespace hostjit {
 
 Externals::Externals(const ir::Function& function, const Options& options) {
@@ -10,8 +12,8 @@ Externals::Externals(const ir::Function& function, const Options& options) {
       continue;
     }
     const std::string& name = operation.callee->name();
-    Binding& binding = bindings_[name];
-    binding.declaration = operation.callee;
+    Binding& binding = bindings_.try_emplace(name, Binding{operation.callee}).first->second;
+    require_same(function, operation.location, *binding.declaration, *operation.callee);
     if (operation.opcode == ir::Opcode::launch) {
       function.fail(operation.location, "launch needs a CUDA device, and the jit engine");
     }
@@ -22,6 +24,7 @@ Externals::Externals(const ir::Function& function, const Options& options) {
                       fmt::format("no function named '{}' was given to compile", name));
       }
       binding.function = found->second;
+      binding.parameters = describe_parameters(*operation.callee->signature);
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "hostjit/executable.hpp"
 #include "ir/declaration.hpp"
@@ -16,6 +17,7 @@ class Externals {
   struct Binding {
     std::shared_ptr<const ir::Declaration> declaration;
     ExternalFunction function;
+    std::vector<Parameter> parameters;
   };
 
   // Throws a `ProgramError` at the first `call` or `launch` that the options give nothing for.

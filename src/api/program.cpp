@@ -83,14 +83,17 @@ void Program::swap(Program& other) noexcept {
 
 void Program::clear() noexcept { body_.reset(); }
 
-std::vector<Parameter> Program::parameters() const {
-  const ir::Function& function = ProgramAccess::body(*this);
+std::vector<Parameter> describe_parameters(const ir::Function& function) {
   std::vector<Parameter> result;
   for (const ir::Parameter& each : function.parameters()) {
     result.push_back({each.value->name, function.to_string(each.declared), each.declared.dtype,
                       each.declared.is_tensor, each.inout});
   }
   return result;
+}
+
+std::vector<Parameter> Program::parameters() const {
+  return describe_parameters(ProgramAccess::body(*this));
 }
 
 std::vector<std::optional<std::vector<std::int64_t>>> Program::parameter_shapes(

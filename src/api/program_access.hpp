@@ -38,6 +38,8 @@ struct ProgramAccess {
   }
 };
 
+std::vector<Parameter> describe_parameters(const ir::Function& function);
+
 // The value of a size, given values for its symbols by their names in IR text.
 std::optional<std::int64_t> evaluate_by_name(const ir::Function& function, ir::Size size,
                                              const std::map<std::string, std::int64_t>& values);

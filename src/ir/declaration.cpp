@@ -139,6 +139,14 @@ std::string Declaration::text() const {
                      pure ? " pure" : "", strided ? " strided" : "");
 }
 
+void require_same(const Function& function, Location location, const Declaration& first,
+                  const Declaration& second) {
+  if (&first != &second && first.text() != second.text()) {
+    function.fail(location, fmt::format("{} differs from the earlier declaration {}", second.text(),
+                                        first.text()));
+  }
+}
+
 std::vector<const Operation*> first_external_uses(const Function& function) {
   std::set<std::string_view> seen;
   std::vector<const Operation*> uses;

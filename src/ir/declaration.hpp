@@ -34,6 +34,10 @@ struct Declaration {
   std::string text() const;
 };
 
+// Refuses two different declarations of one name in `function`.
+void require_same(const Function& function, Location location, const Declaration& first,
+                  const Declaration& second);
+
 // The first `call` or `launch` of each declaration, in the order of the text.
 std::vector<const Operation*> first_external_uses(const Function& function);
 

@@ -1,0 +1,168 @@
+// The C ABI's executables and calls.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "api/c/boundary.hpp"
+#include "api/c/options.hpp"
+#include "api/c/values.hpp"
+#include "api/program_access.hpp"
+#include "hostjit/error.hpp"
+
+using namespace hostjit;
+using namespace hostjit::c;
+
+struct hostjit_executable {
+  Executable executable;
+};
+
+struct hostjit_cancel_token {
+  std::atomic<bool> cancelled;
+};
+
+namespace {
+
+const Executable& executable_of(const hostjit_executable* handle) {
+  return required(handle, "the executable")->executable;
+}
+
+// `read` gets an item and an empty name, so that a name is put together only for an error.
+template <typename Read, typename Item>
+auto read_all(std::span<Item> given, const char* noun, const Read& read) {
+  std::vector<decltype(read(given.front(), ""))> all;
+  all.reserve(given.size());
+  try {
+    std::ranges::for_each(given, [&](const Item& item) { all.push_back(read(item, "")); });
+  } catch (const ArgumentError& error) {
+    const char* space = error.what()[0] == ' ' ? "" : ": ";
+    throw ArgumentError(fmt::format("{} {}{}{}", noun, all.size(), space, error.what()));
+  }
+  return all;
+}
+
+std::optional<Tensor> read_buffer(const DLTensor* tensor, std::string_view name) {
+  return tensor != nullptr ? std::optional(read_tensor(tensor, name)) : std::nullopt;
+}
+
+std::optional<std::chrono::steady_clock::time_point> deadline_of(std::int64_t timeout_ns) {
+  using Clock = std::chrono::steady_clock;
+  if (timeout_ns == 0) {
+    return std::nullopt;
+  }
+  const Clock::time_point now = Clock::now();
+  return now + std::min(Clock::duration(std::chrono::nanoseconds(timeout_ns)),
+                        Clock::time_point::max() - now);
+}
+
+std::vector<Datum> call(const Executable& executable, std::span<const hostjit_value> arguments,
+                        std::size_t result_count, const hostjit_call_options& given) {
+  const auto buffers =
+      read_all(std::span(given.result_buffers, given.result_buffers != nullptr ? result_count : 0),
+               "the buffer for result", read_buffer);
+  CallOptions options{
+      .stream = given.stream, .results = buffers, .deadline = deadline_of(given.timeout_ns)};
+  if (const hostjit_cancel_token* token = given.cancel_token) {
+    options.should_stop = [token] { return token->cancelled.load(std::memory_order_relaxed); };
+  }
+  return executable.call(read_all(arguments, "argument", read_value), options);
+}
+
+}  // namespace
+
+hostjit_status hostjit_compile(const hostjit_program* program,
+                               const hostjit_compile_options* options,
+                               hostjit_executable** executable) {
+  return create(executable, [&] {
+    return compile(required(program, "the program")->program, read_compile_options(options));
+  });
+}
+
+hostjit_status hostjit_executable_with_state(const hostjit_executable* executable,
+                                             const hostjit_named_tensor* initial, size_t count,
+                                             hostjit_executable** stateful) {
+  return create(stateful,
+                [&] { return executable_of(executable).with_state(read_named(initial, count)); });
+}
+
+hostjit_status hostjit_executable_clone(const hostjit_executable* executable,
+                                        hostjit_executable** clone) {
+  return create(clone, [&] { return executable_of(executable).clone(); });
+}
+
+hostjit_status hostjit_executable_state(const hostjit_executable* executable, const char* name,
+                                        hostjit_value* value) {
+  return guarded([&] {
+    *required(value, "the place for the value") = {};
+    *value = give(executable_of(executable).state(required(name, "the name")));
+  });
+}
+
+size_t hostjit_executable_result_count(const hostjit_executable* executable) {
+  return executable != nullptr
+             ? ProgramAccess::body(executable->executable.program()).result_types().size()
+             : 0;
+}
+
+void hostjit_executable_free(hostjit_executable* executable) { delete executable; }
+
+hostjit_status hostjit_cancel_token_create(hostjit_cancel_token** token) {
+  return create(token, [] { return false; });
+}
+
+void hostjit_cancel(hostjit_cancel_token* token) {
+  if (token != nullptr) {
+    token->cancelled.store(true, std::memory_order_relaxed);
+  }
+}
+
+void hostjit_cancel_token_free(hostjit_cancel_token* token) { delete token; }
+
+hostjit_status hostjit_call(const hostjit_executable* executable, const hostjit_value* arguments,
+                            size_t argument_count, hostjit_value* results, size_t result_count,
+                            const hostjit_call_options* options) {
+  std::size_t given = 0;
+  const hostjit_status status = guarded([&] {
+    const Executable& callee = executable_of(executable);
+    const std::span places = items(results, result_count, "the place for the results");
+    if (const std::size_t count = hostjit_executable_result_count(executable);
+        count != result_count) {
+      throw ArgumentError(fmt::format("the function has {} result{}, but result_count is {}", count,
+                                      count == 1 ? "" : "s", result_count));
+    }
+    for (Datum& result : call(callee, items(arguments, argument_count, "the list of arguments"),
+                              result_count, read_options(options))) {
+      places[given] = give(std::move(result));
+      ++given;
+    }
+  });
+  if (status != HOSTJIT_OK) {
+    hostjit_values_release(results, given);
+  }
+  return status;
+}
+
+hostjit_status hostjit_executable_stats(const hostjit_executable* executable,
+                                        hostjit_stats* stats) {
+  return guarded([&] {
+    const std::size_t size = required(stats, "the place for the statistics")->struct_size;
+    if (size < sizeof(size)) {
+      throw ArgumentError("struct_size must be the sizeof hostjit_stats");
+    }
+    const Stats ours = executable_of(executable).stats();
+    const hostjit_stats all{
+        size,           ours.compile_seconds, ours.kernels, ours.allocations, ours.peak_bytes,
+        ours.live_bytes};
+    std::memcpy(stats, &all, std::min(size, sizeof(all)));
+  });
+}
+
+hostjit_status hostjit_trim(int64_t* bytes) {
+  return guarded([&] {
+    const std::int64_t released = trim();
+    if (bytes != nullptr) {
+      *bytes = released;
+    }
+  });
+}
