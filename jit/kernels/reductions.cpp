@@ -26,6 +26,17 @@ Number extreme(DType dtype, bool greatest) {
 
 }  // namespace
 
+Carried neutral_state(llvm::IRBuilder<>& builder, Reduction reduction, DType dtype) {
+  const Number first = reduction == Reduction::sum    ? Number(0.0)
+                       : reduction == Reduction::prod ? Number(1.0)
+                                                      : extreme(dtype, reduction == Reduction::min);
+  Carried state{emit_constant(builder, dtype, first)};
+  if (reduction == Reduction::argmax) {
+    state.push_back(emit_constant(builder, DType::i64, extreme(DType::i64, true)));
+  }
+  return state;
+}
+
 Reducer::Reducer(KernelFrame& frame, const kernel::Node& node)
     : frame_(frame), node_(node), given_(frame.kernel.nodes[node.operands[0]].dtype) {
   const bool widens =
@@ -34,14 +45,7 @@ Reducer::Reducer(KernelFrame& frame, const kernel::Node& node)
 }
 
 Carried Reducer::start() const {
-  const Number first = node_.reduction == Reduction::sum ? Number(0.0)
-                       : node_.reduction == Reduction::prod
-                           ? Number(1.0)
-                           : extreme(dtype_, node_.reduction == Reduction::min);
-  Carried state{emit_constant(frame_.builder, dtype_, first)};
-  if (node_.reduction == Reduction::argmax) {
-    state.push_back(emit_constant(frame_.builder, DType::i64, extreme(DType::i64, true)));
-  }
+  Carried state = neutral_state(frame_.builder, node_.reduction, dtype_);
   for (Value*& part : state) {
     part = frame_.schedule.lanes > 1 ? frame_.splat(part) : part;
   }
@@ -85,11 +89,15 @@ Value* Reducer::finish(Carried state) const {
 }
 
 Carried Reducer::combine(const Carried& state, const Carried& next) const {
-  llvm::IRBuilder<>& builder = frame_.builder;
+  return combine_states(frame_.builder, node_.reduction, dtype_, state, next);
+}
+
+Carried combine_states(llvm::IRBuilder<>& builder, Reduction reduction, DType dtype,
+                       const Carried& state, const Carried& next) {
   const auto apply = [&](Opcode opcode, Value* left, Value* right) {
-    return emit_element(builder, {opcode, dtype_}, std::array{left, right});
+    return emit_element(builder, {opcode, dtype}, std::array{left, right});
   };
-  switch (node_.reduction) {
+  switch (reduction) {
     case Reduction::sum:
       return {apply(Opcode::add, state[0], next[0])};
     case Reduction::prod:
@@ -107,7 +115,7 @@ Carried Reducer::combine(const Carried& state, const Carried& next) const {
   Value* is_earlier = builder.CreateICmpSLT(next[1], state[1]);
   Value* is_greater = apply(Opcode::gt, next[0], state[0]);
   Value* is_no_less = apply(Opcode::ge, next[0], state[0]);
-  if (is_float(dtype_)) {
+  if (is_float(dtype)) {
     Value* is_nan = builder.CreateFCmpUNO(next[0], next[0]);
     Value* had_number = builder.CreateFCmpORD(state[0], state[0]);
     is_greater = builder.CreateOr(is_greater, builder.CreateAnd(is_nan, had_number));
