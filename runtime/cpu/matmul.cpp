@@ -136,6 +136,7 @@ std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64
                              std::int64_t end) {
   std::optional<BlasPermit> permit;
   const std::int64_t pieces = grid.down * grid.across;
+  const bool by_dots = !is_small(batch.first()) && suits_dot_products(batch.first());
   for (std::int64_t item = begin; item < end; ++item) {
     const Product<T> piece =
         pieces == 1
@@ -143,7 +144,9 @@ std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64
             : batch[item / pieces]
                   .some_rows(item % pieces / grid.across * grid.piece_rows, grid.piece_rows)
                   .some_columns(item % grid.across * grid.piece_columns, grid.piece_columns);
-    if (is_small(piece)) {
+    if (by_dots) {
+      multiply_by_dot_products(piece);
+    } else if (is_small(piece)) {
       multiply_small(piece);
     } else if (!multiply_with_blas(permit ? *permit : permit.emplace(), piece)) {
       return out_of_memory;

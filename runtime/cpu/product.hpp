@@ -1,4 +1,4 @@
-// One matrix product on one thread, and the two ways to compute it.
+// One matrix product on one thread, and the three ways to compute it.
 #pragma once
 
 #include <cstdint>
@@ -60,6 +60,13 @@ bool is_small(const Product<T>& product);
 
 template <typename T>
 void multiply_small(const Product<T>& product);
+
+// Whether `multiply_by_dot_products` takes the product, and beats BLAS.
+template <typename T>
+bool suits_dot_products(const Product<T>& product);
+
+template <typename T>
+void multiply_by_dot_products(const Product<T>& product);
 
 // The calling thread's right to use BLAS, which then stays on that thread. Waits while too many
 // others have it.
