@@ -51,8 +51,8 @@ class CpuKernels::State {
     if (known == symbols_.end()) {
       known = symbols_.emplace(signature.key(), emit(kernel, schedule, signature)).first;
     }
-    KernelCall call{known->second, signature.arguments(), schedule.items, schedule.work_per_item,
-                    kernel.may_fail()};
+    KernelCall call{known->second,          signature.arguments(), schedule.items,
+                    schedule.work_per_item, kernel.may_fail(),     schedule.scratch_words};
     if (kernel.product) {
       call.arguments[signature.slot(kernel.product->weight)] =
           packer_.pack(kernel.product->weight, kernel.product->transposed);

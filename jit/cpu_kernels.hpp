@@ -27,6 +27,8 @@ struct KernelCall {
   ir::Size items;  // may be zero when run
   ir::Size work_per_item;
   bool may_fail = false;
+  // Writable words that must follow the arguments, of which the first is zero.
+  std::int64_t scratch_words = 0;
 };
 
 class CpuKernels {

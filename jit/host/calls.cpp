@@ -82,13 +82,17 @@ void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelC
   for (const KernelArgument& argument : call.arguments) {
     words.push_back(word_of(emitter, argument));
   }
+  if (call.scratch_words > 0) {
+    words.push_back(emitter.integer(0));
+  }
+  const auto spare = static_cast<std::size_t>(call.scratch_words);
   llvm::Value* items = emitter.size(call.items);
   const auto count = call.items.constant();
   const auto work = call.work_per_item.constant();
   llvm::Value* status = nullptr;
   if (count && (*count == 1 || (work && *work < runtime::min_parallel_work / *count))) {
     status = emitter.call(call.symbol, builder.getInt32Ty(),
-                          {emitter.argument_block(words), emitter.integer(0), items});
+                          {emitter.argument_block(words, spare), emitter.integer(0), items});
   } else {
     llvm::Value* work_per_item = emitter.size(call.work_per_item);
     llvm::Value* kernel =
@@ -99,7 +103,7 @@ void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelC
             .getCallee();
     status = emitter.call(
         "hostjit_parallel_for", builder.getInt32Ty(),
-        {emitter.context(), kernel, emitter.argument_block(words), items, work_per_item});
+        {emitter.context(), kernel, emitter.argument_block(words, spare), items, work_per_item});
   }
   if (call.may_fail) {
     report_status(emitter, operation, status, runtime::index_out_of_range);

@@ -63,6 +63,10 @@ Value* KernelFrame::size(ir::Size size) {
                   : word(size, builder.getInt64Ty());
 }
 
+Value* KernelFrame::scratch() {
+  return builder.CreateConstGEP1_64(builder.getInt64Ty(), function_.getArg(0), words_.size());
+}
+
 Value* KernelFrame::stack_buffer(std::int64_t bytes) {
   const llvm::IRBuilderBase::InsertPointGuard guard(builder);
   move_to_end_of(&function_.getEntryBlock());

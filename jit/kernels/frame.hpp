@@ -30,6 +30,8 @@ class KernelFrame {
   llvm::Value* word(const kernel::Argument& argument, llvm::Type* type);
   llvm::Value* size(ir::Size size);
   llvm::Value* extent(kernel::Axis axis) { return size(kernel.extents[axis]); }
+  // The words that follow the arguments, if the schedule asks for any.
+  llvm::Value* scratch();
   llvm::Value* stack_buffer(std::int64_t bytes);
 
   // Gives an axis its index, from here on. That of the vector axis is the first lane's.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "jit/kernels/chunks.hpp"
 #include "jit/kernels/control.hpp"
 #include "jit/kernels/elements.hpp"
 #include "jit/kernels/reductions.hpp"
@@ -46,6 +47,8 @@ class LoopNest {
     compute(all_nodes_);
     if (kernel_.product) {
       emit_product_items(*kernel_.product, tiles);
+    } else if (schedule_.chunk_size != 0) {
+      emit_chunk_items(schedule_.passes.front());
     } else if (kernel_.rows_are_contiguous) {
       for_each_row(kernel_.kept_count, frame_.first_item(), frame_.end_item(),
                    [&](Value* /*row*/) { emit_point(); });
@@ -54,6 +57,23 @@ class LoopNest {
     } else {
       emit_vector_items();
     }
+  }
+
+  void emit_chunk_items(const Pass& pass) {
+    for (Axis axis = 0; axis < kernel_.kept_count; ++axis) {
+      bind(axis, number(0));
+    }
+    compute(all_nodes_);
+    Chunks chunks(frame_);
+    emit_loop(builder_, {frame_.first_item(), frame_.end_item()},
+              [&](Value* item) { chunks.save(item, emit_pass(pass, chunks.range(item))); });
+    finish(pass, chunks.combine_if_last([&](const Carried& state, const Carried& next) {
+      return for_each_reducer(pass,
+                              [&](NodeId /*id*/, const Reducer& reducer, const auto& part_of) {
+                                return reducer.combine(part_of(state), part_of(next));
+                              });
+    }));
+    store(schedule_.final_stores);
   }
 
   // An item is one vector of the last kept axis, so a range may start and end within a row.
@@ -220,14 +240,28 @@ class LoopNest {
   void emit_point() {
     compute(all_nodes_);
     for (const Pass& pass : schedule_.passes) {
-      emit_pass(pass);
-      compute(all_nodes_);
+      finish(pass, emit_pass(pass, whole_range(kernel_.kept_count)));
     }
     store(schedule_.final_stores);
   }
 
-  // The loops of a pass carry the states of its reductions, or its running sum.
-  void emit_pass(const Pass& pass) {
+  // Joins what `visit` gives for each reduction. Its `part_of` cuts that one's from a pass's state.
+  template <typename Visit>
+  Carried for_each_reducer(const Pass& pass, const Visit& visit) {
+    Carried joined;
+    std::size_t first = 0;
+    for (const NodeId id : pass.reductions) {
+      const Reducer reducer(frame_, kernel_.nodes[id]);
+      joined.append(visit(id, reducer, [&](const Carried& state) {
+        return Carried(state.begin() + first, state.begin() + first + reducer.state_size());
+      }));
+      first += reducer.state_size();
+    }
+    return joined;
+  }
+
+  // The loops of a pass carry the states of its reductions, which it gives, or its running sum.
+  Carried emit_pass(const Pass& pass, const LoopRange& outermost) {
     Carried state;
     for (const NodeId id : pass.reductions) {
       state.append(Reducer(frame_, kernel_.nodes[id]).start());
@@ -236,13 +270,23 @@ class LoopNest {
       Value* zero = emit_constant(builder_, kernel_.nodes[*scan].dtype, 0.0);
       state.push_back(schedule_.lanes > 1 ? frame_.splat(zero) : zero);
     }
-    state = emit_reduced_loops(pass, kernel_.kept_count, state);
-    const auto* part = state.begin();
-    for (const NodeId id : pass.reductions) {
-      const Reducer reducer(frame_, kernel_.nodes[id]);
-      scope_.values[id] = reducer.finish(Carried(part, part + reducer.state_size()));
-      part += reducer.state_size();
-    }
+    state = emit_reduced_loops(pass, kernel_.kept_count, outermost, state);
+    return for_each_reducer(pass, [&](NodeId /*id*/, const Reducer& reducer, const auto& part_of) {
+      return reducer.fold_lanes(part_of(state));
+    });
+  }
+
+  void finish(const Pass& pass, const Carried& state) {
+    for_each_reducer(pass, [&](NodeId id, const Reducer& reducer, const auto& part_of) {
+      scope_.values[id] = reducer.finish(part_of(state));
+      return Carried();
+    });
+    compute(all_nodes_);
+  }
+
+  LoopRange whole_range(Axis axis) {
+    return {number(0), axis < kernel_.extents.size() ? frame_.extent(axis) : number(1),
+            axis == schedule_.vector_axis ? schedule_.lanes : 1, true};
   }
 
   std::optional<NodeId> scan_of(const Pass& pass) const {
@@ -251,18 +295,17 @@ class LoopNest {
     return found == pass.nodes.end() ? std::nullopt : std::optional(*found);
   }
 
-  Carried emit_reduced_loops(const Pass& pass, Axis axis, const Carried& state) {
+  Carried emit_reduced_loops(const Pass& pass, Axis axis, const LoopRange& range,
+                             const Carried& state) {
     if (axis == kernel_.extents.size()) {
       return emit_step(pass, state);
     }
-    const std::int64_t step = axis == schedule_.vector_axis ? schedule_.lanes : 1;
     const Scope outside = scope_;
-    Carried result = emit_loop(builder_, {number(0), frame_.extent(axis), step, true}, state,
-                               [&](Value* index, const Carried& carried) {
-                                 bind(axis, index);
-                                 compute(pass.nodes);
-                                 return emit_reduced_loops(pass, axis + 1, carried);
-                               });
+    Carried result = emit_loop(builder_, range, state, [&](Value* index, const Carried& carried) {
+      bind(axis, index);
+      compute(pass.nodes);
+      return emit_reduced_loops(pass, axis + 1, whole_range(axis + 1), carried);
+    });
     // With no loop, values stay in their registers for the next pass.
     if (!runs_once()) {
       scope_ = outside;
@@ -294,13 +337,9 @@ class LoopNest {
       scope_.values[*scan] = next.back();
       compute(pass.nodes);
     }
-    const auto* part = state.begin();
-    for (const NodeId id : pass.reductions) {
-      const Node& node = kernel_.nodes[id];
-      const Reducer reducer(frame_, node);
-      next.append(reducer.take(Carried(part, part + reducer.state_size()), operands_of(node)));
-      part += reducer.state_size();
-    }
+    next.append(for_each_reducer(pass, [&](NodeId id, const Reducer& reducer, const auto& part_of) {
+      return reducer.take(part_of(state), operands_of(kernel_.nodes[id]));
+    }));
     if (pass.stash && !runs_once()) {
       const kernel::Access& access = kernel_.stores[pass.stash->store].access;
       frame_.store(access, frame_.address(access), scope_.values[pass.stash->node]);

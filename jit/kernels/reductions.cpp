@@ -67,7 +67,7 @@ Carried Reducer::take(const Carried& state, Carried operands) const {
   return combine(state, operands);
 }
 
-Value* Reducer::finish(Carried state) const {
+Carried Reducer::fold_lanes(Carried state) const {
   llvm::IRBuilder<>& builder = frame_.builder;
   if (frame_.kernel.rows_are_contiguous && frame_.schedule.lanes > 1) {
     for (auto half = static_cast<int>(frame_.schedule.lanes / 2); half > 0; half /= 2) {
@@ -85,7 +85,12 @@ Value* Reducer::finish(Carried state) const {
       state = combine(low, part_from(half));
     }
   }
-  return emit_cast(builder, state.back(), state.size() == 1 ? dtype_ : node_.dtype, node_.dtype);
+  return state;
+}
+
+Value* Reducer::finish(const Carried& state) const {
+  return emit_cast(frame_.builder, state.back(), state.size() == 1 ? dtype_ : node_.dtype,
+                   node_.dtype);
 }
 
 Carried Reducer::combine(const Carried& state, const Carried& next) const {

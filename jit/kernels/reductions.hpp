@@ -19,12 +19,13 @@ class Reducer {
   std::size_t state_size() const { return node_.operands.size(); }
   Carried start() const;
   Carried take(const Carried& state, Carried operands) const;
-  // The node's value. If the lanes ran along a reduced axis, it combines them.
-  llvm::Value* finish(Carried state) const;
+  // If the lanes ran along a reduced axis, it combines them.
+  Carried fold_lanes(Carried state) const;
+  Carried combine(const Carried& state, const Carried& next) const;
+  // The node's value, from a state whose lanes are folded.
+  llvm::Value* finish(const Carried& state) const;
 
  private:
-  Carried combine(const Carried& state, const Carried& next) const;
-
   KernelFrame& frame_;
   const kernel::Node& node_;
   DType given_;  // the first operand's dtype

@@ -137,6 +137,7 @@ std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64
   std::optional<BlasPermit> permit;
   const std::int64_t pieces = grid.down * grid.across;
   const bool by_dots = !is_small(batch.first()) && suits_dot_products(batch.first());
+  const bool by_bands = !is_small(batch.first()) && suits_bands(batch.first());
   for (std::int64_t item = begin; item < end; ++item) {
     const Product<T> piece =
         pieces == 1
@@ -146,6 +147,8 @@ std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64
                   .some_columns(item % grid.across * grid.piece_columns, grid.piece_columns);
     if (by_dots) {
       multiply_by_dot_products(piece);
+    } else if (by_bands) {
+      multiply_by_bands(piece);
     } else if (is_small(piece)) {
       multiply_small(piece);
     } else if (!multiply_with_blas(permit ? *permit : permit.emplace(), piece)) {

@@ -1,4 +1,4 @@
-// One matrix product on one thread, and the three ways to compute it.
+// One matrix product on one thread, and the ways to compute it.
 #pragma once
 
 #include <cstdint>
@@ -60,6 +60,14 @@ bool is_small(const Product<T>& product);
 
 template <typename T>
 void multiply_small(const Product<T>& product);
+
+// Whether `multiply_by_bands` takes the product, and beats BLAS.
+template <typename T>
+bool suits_bands(const Product<T>& product);
+
+// Walks b once from top to bottom, a few rows at a time, and adds their terms to c.
+template <typename T>
+void multiply_by_bands(const Product<T>& product);
 
 // Whether `multiply_by_dot_products` takes the product, and beats BLAS.
 template <typename T>

@@ -1,5 +1,7 @@
 // Products so small that locking BLAS's buffers and packing both operands would dominate, such as
-// the heads of attention. Tiles of c stay in registers, and a is read where it lies.
+// the heads of attention. Tiles of c stay in registers, and a is read where it lies. The same
+// tiles multiply a few rows by a large matrix, band by band, in less time than BLAS takes to pack
+// it.
 #include <algorithm>
 #include <cstring>
 
@@ -16,12 +18,17 @@ constexpr std::int64_t max_multiply_adds = 1 << 19;
 constexpr std::int64_t max_vector_terms = 16;
 constexpr std::int64_t max_vector_multiply_adds = 128;
 
+// More rows of b at a time would compete for the sets of the L1 cache.
+constexpr std::int64_t band_rows = 8;
+constexpr std::int64_t max_banded_rows = 12;
+
 // A row of a tile is two vectors. With six rows, the sums take 12 of x86's 16 vector registers.
 constexpr int tile_vectors = 2;
 constexpr int tile_rows = 6;
 
 // Everything is inlined into a function that is compiled for vectors of `Bytes`.
-template <typename T, int Bytes>
+// The tiles of a band add to c, and prefetch the next band.
+template <typename T, int Bytes, bool IsBand>
 struct Tiles {
   // GCC applies the attribute to a dependent type only in a typedef.
   typedef T Lanes __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using)
@@ -34,6 +41,9 @@ struct Tiles {
     Lanes sums[Rows][tile_vectors] = {};
     for (std::int64_t term = 0; term < tile.b.rows; ++term) {
       const T* factors = tile.b.data + term * tile.b.row_stride;
+      if constexpr (IsBand) {
+        __builtin_prefetch(factors + band_rows * tile.b.row_stride, 0, 2);
+      }
       Lanes low;
       Lanes high;
       std::memcpy(&low, factors, Bytes);
@@ -54,13 +64,19 @@ struct Tiles {
   [[gnu::always_inline]] static void store(const Lanes& sums, const Matrix<T>& c, std::int64_t row,
                                            std::int64_t first) {
     // A copy, so that indexing it does not force the sums out of their registers.
-    const Lanes values = sums;
+    Lanes values = sums;
     if (c.column_stride == 1 && first + lanes <= c.columns) {
+      if constexpr (IsBand) {
+        Lanes before;
+        std::memcpy(&before, &c.at(row, first), Bytes);
+        values += before;
+      }
       std::memcpy(&c.at(row, first), &values, Bytes);
       return;
     }
     for (std::int64_t column = first; column < std::min(first + lanes, c.columns); ++column) {
-      c.at(row, column) = values[column - first];
+      c.at(row, column) =
+          IsBand ? c.at(row, column) + values[column - first] : values[column - first];
     }
   }
 
@@ -105,11 +121,22 @@ struct Tiles {
 };
 
 #ifdef __x86_64__
-template <typename T>
+template <bool IsBand, typename T>
 [[gnu::target("avx2,fma")]] void multiply_with_avx2(const Product<T>& product) {
-  Tiles<T, 32>::multiply(product);
+  Tiles<T, 32, IsBand>::multiply(product);
 }
 #endif
+
+template <bool IsBand, typename T>
+void multiply_tiles(const Product<T>& product) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    multiply_with_avx2<IsBand>(product);
+    return;
+  }
+#endif
+  Tiles<T, 16, IsBand>::multiply(product);
+}
 
 }  // namespace
 
@@ -129,15 +156,28 @@ bool is_small(const Product<T>& product) {
 
 template <typename T>
 void multiply_small(const Product<T>& product) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    multiply_with_avx2(product);
-    return;
-  }
-#endif
-  Tiles<T, 16>::multiply(product);
+  multiply_tiles<false>(product);
 }
 
+// One row is `gemv`, which packs nothing.
+template <typename T>
+bool suits_bands(const Product<T>& product) {
+  return product.b.column_stride == 1 && product.c.column_stride == 1 && product.c.rows > 1 &&
+         product.c.rows <= max_banded_rows && product.c.columns > max_side;
+}
+
+template <typename T>
+void multiply_by_bands(const Product<T>& product) {
+  multiply_tiles<false>(product.some_terms(0, band_rows));
+  for (std::int64_t first = band_rows; first < product.b.rows; first += band_rows) {
+    multiply_tiles<true>(product.some_terms(first, band_rows));
+  }
+}
+
+template bool suits_bands(const Product<float>&);
+template bool suits_bands(const Product<double>&);
+template void multiply_by_bands(const Product<float>&);
+template void multiply_by_bands(const Product<double>&);
 template bool is_small(const Product<float>&);
 template bool is_small(const Product<double>&);
 template void multiply_small(const Product<float>&);

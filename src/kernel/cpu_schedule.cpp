@@ -19,6 +19,10 @@ constexpr std::int64_t cost_of_work_unit = 3;  // load, add, store
 constexpr std::int64_t scalar_slowdown = 8;
 constexpr std::int64_t least_cost_to_stash = 3;
 
+// Enough that combining a chunk's lanes costs next to nothing.
+constexpr std::int64_t chunk_work = 8192;
+constexpr std::int64_t least_chunk_size = 256;
+
 std::int64_t cost(const Node& node) {
   if (node.axes == 0) {
     return 0;
@@ -231,6 +235,24 @@ Size ceil_div(Size size, std::int64_t divisor) {
   return divisor == 1 ? size : ir::floor_div(size + (divisor - 1), divisor);
 }
 
+// Lets threads share a reduction to one element, if it takes one pass and may be long.
+void cut_into_chunks(const Kernel& kernel, Size row_length, std::int64_t per_element,
+                     CpuSchedule& schedule) {
+  const std::int64_t size = std::max(chunk_work / per_element, least_chunk_size);
+  const Size items = ir::max(ir::min(ir::floor_div(row_length, size), max_chunks), 1);
+  if (schedule.items != 1 || items == 1 || schedule.passes.size() != 1 ||
+      !schedule.passes.front().stores.empty()) {
+    return;
+  }
+  schedule.chunk_size = size;
+  schedule.scratch_words = 1;
+  for (const NodeId reduction : schedule.passes.front().reductions) {
+    schedule.scratch_words += max_chunks * std::ssize(kernel.nodes[reduction].operands);
+  }
+  schedule.items = items;
+  schedule.work_per_item = ir::max(ir::floor_div(row_length, max_chunks), size) * per_element;
+}
+
 void count_work(const Kernel& kernel, Size row_length, CpuSchedule& schedule) {
   auto total = static_cast<std::int64_t>(kernel.stores.size());
   for (const Node& node : kernel.nodes) {
@@ -254,6 +276,7 @@ void count_work(const Kernel& kernel, Size row_length, CpuSchedule& schedule) {
   } else {
     schedule.items = ir::product(kept);
     schedule.work_per_item = row_length * per_element;
+    cut_into_chunks(kernel, row_length, per_element, schedule);
   }
 }
 

@@ -44,7 +44,10 @@ struct Pass {
   std::vector<std::size_t> stores;
 };
 
-// If the vector axis is kept, an item is one vector of it; otherwise, one point of the kept axes.
+inline constexpr std::int64_t max_chunks = 64;
+
+// If the vector axis is kept, an item is one vector of it; otherwise, one point of the kept axes
+// or, if they have only one, a chunk of the reduced axes.
 struct CpuSchedule {
   Axis vector_axis = 0;
   std::int64_t lanes = 1;
@@ -52,6 +55,9 @@ struct CpuSchedule {
   bool sums_in_f64 = false;
   std::vector<Pass> passes;
   std::vector<std::size_t> final_stores;  // those that cover no reduced axis
+  std::int64_t chunk_size = 0;  // the fewest elements that make a chunk; zero if there are none
+  // For the chunks' states. They follow the arguments, and the first starts as zero.
+  std::int64_t scratch_words = 0;
   ir::Size items;
   ir::Size work_per_item;
 };

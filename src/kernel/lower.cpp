@@ -297,7 +297,7 @@ class Lowering {
   NodeId operand(const Operation& member, std::size_t index) {
     const ir::Value& value = *member.operands[index];
     if (value.immediate) {
-      return immediate(*value.immediate);
+      return immediate(*value.immediate, index == 1 && wants_constant(member.opcode));
     }
     if (!value.is_tensor()) {
       return add({.kind = Kind::scalar, .dtype = value.type.dtype, .argument = &value});
@@ -310,15 +310,25 @@ class Lowering {
 
   NodeId result_of(const Operation& member) const { return results_[member.id - group_.id - 1]; }
 
-  NodeId immediate(const ir::Immediate& value) {
+  // A constant divisor needs no check, and no division; a constant shift needs no clamping.
+  static bool wants_constant(Opcode opcode) {
+    return opcode == Opcode::floordiv || opcode == Opcode::rem || opcode == Opcode::fmod ||
+           opcode == Opcode::pow || opcode == Opcode::shift_left || opcode == Opcode::shift_right;
+  }
+
+  // As an argument a number costs nothing, and lets groups that differ only in it share a kernel.
+  NodeId immediate(const ir::Immediate& value, bool in_code) {
     if (const double* real = std::get_if<double>(&value)) {
-      // As an argument it costs nothing, and lets groups that differ only in it share a kernel.
       return add({.kind = Kind::scalar,
                   .dtype = DType::f64,
                   .argument = Size(std::bit_cast<std::int64_t>(*real))});
     }
-    const bool* flag = std::get_if<bool>(&value);
-    return flag != nullptr ? constant(*flag, DType::boolean) : size(std::get<Size>(value));
+    if (const bool* flag = std::get_if<bool>(&value)) {
+      return constant(*flag, DType::boolean);
+    }
+    const Size integer = std::get<Size>(value);
+    return in_code ? size(integer)
+                   : add({.kind = Kind::scalar, .dtype = DType::i64, .argument = integer});
   }
 
   NodeId size(Size value) {

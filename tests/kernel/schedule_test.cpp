@@ -83,11 +83,22 @@ TEST_CASE("softmax parks its exponentials, unless a later pass reads the operand
   CHECK_FALSE(reread.schedule.passes[2].reload);
 }
 
-TEST_CASE("kernels that differ in symbolic sizes or float literals are one") {
+TEST_CASE("kernels that differ in symbolic sizes or literals are one") {
   const std::string key = Lowered(two_cubes, "mul(%x, 2.0, out=%y)").key();
   CHECK(key == Lowered("%p: f32[N] dense, inout %q: f32[N] dense", "mul(%p, 0.1, out=%q)").key());
+  CHECK(Lowered(two_cubes, "mul(%x, 2, out=%y)").key() ==
+        Lowered(two_cubes, "mul(%x, 3, out=%y)").key());
+  CHECK_FALSE(Lowered("inout %k: i64[N]", "rem(%k, 7, out=%k)").kernel.may_fail());
   CHECK(key != Lowered(two_cubes, "add(%x, 2.0, out=%y)").key());
   CHECK(key != Lowered(two_cubes, "mul(%y, 2.0, out=%y)").key());
+}
+
+TEST_CASE("a long reduction to one element is cut into chunks") {
+  const auto items = [](const char* parameters) {
+    return Lowered(parameters, "sum(%x, out=%y)").schedule.items;
+  };
+  CHECK(items("%x: f32[1000] dense, inout %y: f32[] dense") == 1);
+  CHECK(items("%x: f32[1000, 1000] dense, inout %y: f32[] dense") == max_chunks);
 }
 
 TEST_CASE("a group that fits no loop nest is refused") {

@@ -184,6 +184,7 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
       words.push_back(word_of(std::get<std::shared_ptr<const ir::Weight>>(each)->tensor));
     }
   }
+  words.resize(words.size() + static_cast<std::size_t>(state_->call.scratch_words));
   const std::int64_t items = evaluate(state_->call.items);
   std::int32_t status = 0;
   for (std::int64_t part = parts; part-- > 0;) {
