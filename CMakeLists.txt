@@ -11,7 +11,7 @@ include(cmake/Rooms.cmake)
 
 # A room may use only the rooms that it lists: anything else fails to link in its tests.
 hostjit_room(base src/base USES spdlog::spdlog)
-hostjit_room(runtime runtime USES OpenMP::OpenMP_CXX hostjit::blas)
+hostjit_room(runtime runtime USES OpenMP::OpenMP_CXX hostjit::blas ${CMAKE_DL_LIBS})
 hostjit_room(ir src/ir USES hostjit_base)
 hostjit_room(text src/text USES hostjit_ir nlohmann_json::nlohmann_json)
 hostjit_room(analysis src/analysis USES hostjit_ir)

@@ -1,3 +1,9 @@
 # The C++ benchmarks.
 add_executable(bench_planner planner.cpp)
 target_link_libraries(bench_planner PRIVATE hostjit_analysis)
+
+add_library(null_driver MODULE null_driver.cpp)
+add_executable(bench_launches launches.cpp)
+target_link_libraries(bench_launches PRIVATE hostjit::hostjit spdlog::spdlog ${CMAKE_DL_LIBS})
+target_compile_definitions(bench_launches PRIVATE NULL_DRIVER="$<TARGET_FILE:null_driver>")
+add_dependencies(bench_launches null_driver)

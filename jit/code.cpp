@@ -11,6 +11,7 @@
 
 #include "base/log.hpp"
 #include "jit/cpu_kernels.hpp"
+#include "jit/gpu_kernels.hpp"
 #include "jit/host/lowering.hpp"
 #include "jit/session.hpp"
 
@@ -20,13 +21,20 @@ namespace {
 // A function as LLVM IR. Host code and kernels are apart, since they deserve different effort.
 class Modules {
  public:
-  Modules(const ir::Function& function, AllocaLowering alloca_lowering, Interface& interface) {
+  Modules(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture,
+          Interface& interface) {
     kernel_generator.prepare(host);
     kernel_generator.prepare(kernels);
-    CpuKernels emitter(kernels, kernel_generator.machine());
-    host_effort = lower_host_function(function, alloca_lowering, host, emitter, interface);
-    emitter.finish();
-    interface.kernel_count = emitter.count();
+    if (gpu_architecture != 0) {
+      gpu = std::make_unique<GpuKernels>(gpu_architecture);
+      host_effort = lower_host_function(function, alloca_lowering, host, gpu.get(), interface);
+      interface.kernel_count = std::ssize(gpu->names());
+    } else {
+      CpuKernels emitter(kernels, kernel_generator.machine());
+      host_effort = lower_host_function(function, alloca_lowering, host, &emitter, interface);
+      emitter.finish();
+      interface.kernel_count = emitter.count();
+    }
 #ifndef NDEBUG
     verify();
 #endif
@@ -43,20 +51,24 @@ class Modules {
   llvm::LLVMContext context;
   llvm::Module host{"host", context};
   llvm::Module kernels{"kernels", context};
+  std::unique_ptr<GpuKernels> gpu;  // in place of `kernels`
   CodeGenerator kernel_generator{Effort::full};
   Effort host_effort = Effort::quick;
 };
 
 }  // namespace
 
-Code::Code(const ir::Function& function, AllocaLowering alloca_lowering)
+Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture)
     : objects_(std::make_unique<LoadedObjects>()) {
   PhaseTimer timer;
-  Modules modules(function, alloca_lowering, interface_);
+  Modules modules(function, alloca_lowering, gpu_architecture, interface_);
   timer.lap("emit LLVM IR and pack weights");
   objects_->add(CodeGenerator(modules.host_effort).object(modules.host));
   timer.lap("generate host code");
-  if (interface_.kernel_count > 0) {
+  if (interface_.kernel_count > 0 && modules.gpu != nullptr) {
+    interface_.ptx = modules.gpu->ptx();
+    timer.lap("generate PTX");
+  } else if (interface_.kernel_count > 0) {
     objects_->add(modules.kernel_generator.object(modules.kernels));
     timer.lap("generate kernels");
   }
@@ -66,13 +78,18 @@ Code::Code(const ir::Function& function, AllocaLowering alloca_lowering)
 
 Code::~Code() = default;
 
-std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format) {
+std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format,
+                 int gpu_architecture) {
   Interface interface;
-  Modules modules(function, alloca_lowering, interface);
+  Modules modules(function, alloca_lowering, gpu_architecture, interface);
   modules.verify();
+  if (format == CodeFormat::ptx) {
+    return modules.gpu->ptx();
+  }
   if (format == CodeFormat::assembly) {
     return CodeGenerator(modules.host_effort).assembly(modules.host) +
-           modules.kernel_generator.assembly(modules.kernels);
+           (modules.gpu != nullptr ? modules.gpu->ptx()
+                                   : modules.kernel_generator.assembly(modules.kernels));
   }
   // As one module, which LLVM's own tools can read.
   if (llvm::Linker::linkModules(modules.host, llvm::CloneModule(modules.kernels))) {
@@ -81,7 +98,7 @@ std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, C
   std::string text;
   llvm::raw_string_ostream stream(text);
   modules.host.print(stream, nullptr);
-  return text;
+  return modules.gpu != nullptr ? text + modules.gpu->llvm_text() : text;
 }
 
 }  // namespace hostjit::jit

@@ -15,7 +15,7 @@ namespace hostjit::jit {
 
 // A way in which compiled code can fail. The entry point returns its position, counted from 1.
 struct Failure {
-  enum class Kind : std::uint8_t { arguments, run, memory };
+  enum class Kind : std::uint8_t { arguments, run, memory, launch };
 
   Kind kind;
   ir::Location location;
@@ -31,13 +31,26 @@ struct Interface {
   std::int64_t kernel_count = 0;
   // By the ids of operations: the kernel that runs each, if one does.
   std::vector<std::string> kernel_names;
+
+  // The rest is for a GPU.
+  struct GpuKernel {
+    std::string name;
+    std::size_t words = 0;
+  };
+  std::string ptx;
+  std::vector<GpuKernel> gpu_kernels;  // in the order of the launcher's table
+  bool has_products = false;
+  // What a status word reports. It holds four times a position here, plus a `KernelStatus`; a bad
+  // index is the failure at that position, and a zero divisor the next.
+  std::vector<Failure> kernel_failures;
 };
 
 class LoadedObjects;
 
 class Code {
  public:
-  Code(const ir::Function& function, AllocaLowering alloca_lowering);
+  // `gpu_architecture` is a compute capability, as in 90, or zero for the CPU.
+  Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture = 0);
   ~Code();
 
   runtime::Entry entry() const { return entry_; }
@@ -50,7 +63,8 @@ class Code {
 };
 
 // The same code as text: the host function, then the kernels.
-std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format);
+std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format,
+                 int gpu_architecture = 0);
 
 struct HostDescription {
   std::string llvm_version;

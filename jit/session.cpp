@@ -75,6 +75,9 @@ struct Session {
     define("hostjit_retain", runtime::hostjit_retain);
     define("hostjit_release", runtime::hostjit_release);
     define("hostjit_view_strides", runtime::hostjit_view_strides);
+    define("hostjit_cuda_matmul", runtime::cuda::hostjit_cuda_matmul);
+    define("hostjit_cuda_read", runtime::cuda::hostjit_cuda_read);
+    define("hostjit_cuda_write", runtime::cuda::hostjit_cuda_write);
     orc::JITDylib& process = *jit->getProcessSymbolsJITDylib();
     check(process.define(orc::absoluteSymbols(std::move(symbols))));
     // The embedder may have loaded this library, and with it libm, out of the global scope.

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "runtime/cuda/abi.hpp"
+
 namespace hostjit::runtime {
 
 class Caller;
@@ -43,6 +45,7 @@ struct Context {
   std::int64_t stack_peak = 0;
   // A failed call returns the number of the check that failed, and leaves two details here.
   std::int64_t details[2] = {};
+  cuda::Launcher gpu;
 };
 
 // `arguments` has one word for a scalar, and data, sizes and strides for a tensor. `results` is the

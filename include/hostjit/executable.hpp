@@ -96,8 +96,14 @@ class HOSTJIT_API Executable {
   }
   std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options) const;
 
+  // On a GPU, a call returns before its kernels have run. This waits for those of this thread's
+  // calls that can meet a bad index or a zero divisor, and throws the `RunError` of the first that
+  // did.
+  void check_calls() const;
+
   // The program as it was given to `compile`.
   const Program& program() const;
+  Device device() const;
   Stats stats() const;
 
   // The same code, owning copies of these host tensors, which it passes as the `inout` parameters

@@ -20,11 +20,13 @@ HOSTJIT_API std::vector<std::string> pass_names();
 HOSTJIT_API std::vector<std::string> optional_pass_names();
 
 // The program after these passes. Its ownership is verified first.
-HOSTJIT_API Program run_passes(const Program& program, std::span<const std::string> passes);
+HOSTJIT_API Program run_passes(const Program& program, std::span<const std::string> passes,
+                               const Options& options = {});
 
 enum class CodeFormat : std::uint8_t { llvm, assembly, ptx };
 
-// The code that `compile` makes for dense arguments.
+// The code that `compile` makes for dense arguments. `ptx` is that of the kernels for a GPU,
+// whatever `options.device` says. No GPU is needed.
 HOSTJIT_API std::string emit_code(const Program& program, CodeFormat format,
                                   const Options& options = {});
 

@@ -13,10 +13,8 @@ namespace {
 ir::Values certain_results(const ir::Function& function) {
   std::set<std::uint32_t> seen;
   ir::Values buffers;
-  for (const ir::Value* result : function.body().terminator().operands) {
-    while (result->producer != nullptr && result->producer->category() == ir::Category::view) {
-      result = result->producer->operands.front();
-    }
+  for (const ir::Value* returned : function.body().terminator().operands) {
+    const ir::Value* result = &analysis::without_views(*returned);
     if (result->is(ir::Opcode::alloc) && function.known_at_entry(result->type.bytes()) &&
         seen.insert(result->id).second) {
       buffers.push_back(result);

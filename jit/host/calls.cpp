@@ -8,44 +8,6 @@ namespace {
 
 using ir::Size;
 
-llvm::Value* word_of(Emitter& emitter, const KernelArgument& argument) {
-  if (const auto* size = std::get_if<Size>(&argument)) {
-    return emitter.size(*size);
-  }
-  const auto* value = std::get_if<const ir::Value*>(&argument);
-  return value != nullptr ? emitter.to_word(**value)
-                          : emitter.weight(std::get<std::shared_ptr<const ir::Weight>>(argument));
-}
-
-// A kernel tells only what kind of thing went wrong, so the message names every operation that
-// could.
-void report_status(Emitter& emitter, const ir::Operation& operation, llvm::Value* status,
-                   runtime::KernelStatus kind) {
-  const bool indexing = kind == runtime::index_out_of_range;
-  std::optional<Failure> failure;
-  for (const ir::Operation* member : operation.members()) {
-    if (!may_fail_on_data(*member) ||
-        (member->category() == ir::Category::elementwise) == indexing) {
-      continue;
-    }
-    const std::string subject =
-        indexing ? fmt::format("{}, where {}", member->info().name,
-                               emitter.source().describe(*member->operands.front()))
-                 : std::string(member->info().name);
-    if (failure) {
-      failure->message += fmt::format("; or on line {} in {}", member->location.line, subject);
-    } else {
-      failure = {
-          Failure::Kind::run, member->location,
-          (indexing ? "an index is out of range in " : "integer division by zero in ") + subject};
-    }
-  }
-  if (failure) {
-    emitter.fail_if(emitter.builder().CreateIsNotNull(emitter.builder().CreateAnd(status, kind)),
-                    std::move(*failure));
-  }
-}
-
 // An operand of a product as a matrix, and its stride in each batch dimension of the result.
 struct Matrix {
   Size rows = 1;
@@ -72,6 +34,40 @@ struct Matrix {
 };
 
 }  // namespace
+
+llvm::Value* word_of(Emitter& emitter, const KernelArgument& argument) {
+  if (const auto* size = std::get_if<Size>(&argument)) {
+    return emitter.size(*size);
+  }
+  const auto* value = std::get_if<const ir::Value*>(&argument);
+  return value != nullptr ? emitter.to_word(**value)
+                          : emitter.weight(std::get<std::shared_ptr<const ir::Weight>>(argument));
+}
+
+// A kernel tells only what kind of thing went wrong, so the message names every operation that
+// could.
+std::optional<Failure> failure_for(const ir::Function& function, const ir::Operation& operation,
+                                   runtime::KernelStatus status) {
+  const bool indexing = status == runtime::index_out_of_range;
+  std::optional<Failure> failure;
+  for (const ir::Operation* member : operation.members()) {
+    if (!may_fail_on_data(*member) ||
+        (member->category() == ir::Category::elementwise) == indexing) {
+      continue;
+    }
+    const std::string subject = indexing ? fmt::format("{}, where {}", member->info().name,
+                                                       function.describe(*member->operands.front()))
+                                         : std::string(member->info().name);
+    if (failure) {
+      failure->message += fmt::format("; or on line {} in {}", member->location.line, subject);
+    } else {
+      failure = {
+          Failure::Kind::run, member->location,
+          (indexing ? "an index is out of range in " : "integer division by zero in ") + subject};
+    }
+  }
+  return failure;
+}
 
 void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelCall& call) {
   if (call.items == 0) {
@@ -105,13 +101,17 @@ void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelC
         "hostjit_parallel_for", builder.getInt32Ty(),
         {emitter.context(), kernel, emitter.argument_block(words, spare), items, work_per_item});
   }
-  if (call.may_fail) {
-    report_status(emitter, operation, status, runtime::index_out_of_range);
-    report_status(emitter, operation, status, runtime::division_by_zero);
+  for (const runtime::KernelStatus kind :
+       {runtime::index_out_of_range, runtime::division_by_zero}) {
+    if (auto failure =
+            call.may_fail ? failure_for(emitter.source(), operation, kind) : std::nullopt) {
+      emitter.fail_if(builder.CreateIsNotNull(builder.CreateAnd(status, kind)),
+                      std::move(*failure));
+    }
   }
 }
 
-void call_matmul(Emitter& emitter, const ir::Operation& operation) {
+Words matmul_words(Emitter& emitter, const ir::Operation& operation) {
   const ir::Value& left = *operation.operands[0];
   const ir::Value& right = *operation.operands[1];
   const ir::Value& out = *operation.outs.front();
@@ -134,8 +134,13 @@ void call_matmul(Emitter& emitter, const ir::Operation& operation) {
   for (const Size size : sizes) {
     words.push_back(emitter.size(size));
   }
+  return words;
+}
+
+void call_matmul(Emitter& emitter, const ir::Operation& operation) {
+  const Words words = matmul_words(emitter, operation);
   llvm::Value* status = emitter.call(
-      out.type.dtype == DType::f32 ? "hostjit_matmul_f32" : "hostjit_matmul_f64",
+      operation.made_type().dtype == DType::f32 ? "hostjit_matmul_f32" : "hostjit_matmul_f64",
       emitter.builder().getInt32Ty(), {emitter.context(), emitter.argument_block(words)});
   emitter.fail_if(emitter.builder().CreateIsNotNull(status),
                   "out of memory for a copy of an operand of matmul");

@@ -6,6 +6,13 @@
 
 namespace hostjit::jit::host {
 
+llvm::Value* word_of(Emitter& emitter, const KernelArgument& argument);
+// How a kernel's status is reported, if the operation can give it.
+std::optional<Failure> failure_for(const ir::Function& function, const ir::Operation& operation,
+                                   runtime::KernelStatus status);
+// The arguments of `hostjit_matmul_f32`.
+Words matmul_words(Emitter& emitter, const ir::Operation& operation);
+
 void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelCall& call);
 void call_matmul(Emitter& emitter, const ir::Operation& operation);
 

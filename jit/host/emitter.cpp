@@ -13,6 +13,15 @@ namespace {
 
 constexpr std::size_t undefined = -1;
 
+llvm::FunctionType* type_of_call(llvm::Type* result, const Words& arguments) {
+  std::vector<llvm::Type*> types;
+  types.reserve(arguments.size());
+  for (const llvm::Value* argument : arguments) {
+    types.push_back(argument->getType());
+  }
+  return llvm::FunctionType::get(result, types, false);
+}
+
 }  // namespace
 
 Emitter::Emitter(const ir::Function& source, llvm::Module& module, Interface& interface)
@@ -295,14 +304,12 @@ llvm::Value* Emitter::word_at(llvm::Value* words, std::size_t position) {
 }
 
 llvm::Value* Emitter::call(const std::string& symbol, llvm::Type* result, const Words& arguments) {
-  std::vector<llvm::Type*> types;
-  types.reserve(arguments.size());
-  for (const llvm::Value* argument : arguments) {
-    types.push_back(argument->getType());
-  }
-  return builder_.CreateCall(
-      module_.getOrInsertFunction(symbol, llvm::FunctionType::get(result, types, false)),
-      arguments);
+  return builder_.CreateCall(module_.getOrInsertFunction(symbol, type_of_call(result, arguments)),
+                             arguments);
+}
+
+llvm::Value* Emitter::call(llvm::Value* function, llvm::Type* result, const Words& arguments) {
+  return builder_.CreateCall(type_of_call(result, arguments), function, arguments);
 }
 
 llvm::Value* Emitter::argument_block(const Words& words, std::size_t spare) {

@@ -70,6 +70,7 @@ class Emitter {
   llvm::Value* context_field(std::size_t offset);
   llvm::Value* word_at(llvm::Value* words, std::size_t position);
   llvm::Value* call(const std::string& symbol, llvm::Type* result, const Words& arguments);
+  llvm::Value* call(llvm::Value* function, llvm::Type* result, const Words& arguments);
   // Stores the words in the function's one argument block, with room for `spare` more.
   llvm::Value* argument_block(const Words& words, std::size_t spare = 0);
 

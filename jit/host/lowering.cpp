@@ -8,6 +8,7 @@
 #include "jit/host/calls.hpp"
 #include "jit/host/control_flow.hpp"
 #include "jit/host/external_calls.hpp"
+#include "jit/host/launches.hpp"
 #include "jit/host/sort.hpp"
 #include "jit/scalar_code.hpp"
 
@@ -43,7 +44,7 @@ bool is_short(const ir::Operation& loop) {
 class Lowering {
  public:
   Lowering(const ir::Function& function, AllocaLowering alloca_lowering, llvm::Module& module,
-           CpuKernels& kernels, Interface& interface)
+           Kernels kernels, Interface& interface)
       : function_(function),
         kernels_(kernels),
         interface_(interface),
@@ -52,6 +53,9 @@ class Lowering {
         stack_(emitter_, buffers_, alloca_lowering),
         control_(emitter_, stack_, [this](const ir::Block& block) { lower(block); }) {
     interface.kernel_names.resize(function.operations().size());
+    if (GpuKernels* const* gpu = std::get_if<GpuKernels*>(&kernels)) {
+      gpu_.emplace(emitter_, **gpu, interface);
+    }
   }
 
   Effort run() {
@@ -188,6 +192,12 @@ class Lowering {
 
   void compute(const ir::Operation& operation) {
     ++tensor_operations_;
+    for (const ir::Block* body : operation.blocks) {
+      std::ranges::for_each(body->operations, [&](const ir::Operation* member) { check(*member); });
+    }
+    if (gpu_) {
+      return gpu_->compute(operation);
+    }
     if (operation.opcode == Opcode::matmul && !analysis::is_packed_product(operation)) {
       call_matmul(emitter_, operation);
       return;
@@ -200,10 +210,7 @@ class Lowering {
       call_argsort(emitter_, operation);
       return;
     }
-    for (const ir::Block* body : operation.blocks) {
-      std::ranges::for_each(body->operations, [&](const ir::Operation* member) { check(*member); });
-    }
-    const KernelCall call = kernels_.add(function_, operation);
+    const KernelCall call = std::get<CpuKernels*>(kernels_)->add(function_, operation);
     interface_.kernel_names[operation.id] = call.symbol;
     call_kernel(emitter_, operation, call);
   }
@@ -262,11 +269,8 @@ class Lowering {
         return buffers_.retain(operation);
       case Opcode::dealloc:
         return buffers_.release(emitter_.block(*operands[0]));
-      case Opcode::store: {
-        llvm::Value* address = emitter_.element(*operands[0], operation.offset);
-        return emit_scalar_store(builder(), operands[0]->type.dtype, address,
-                                 operands[1]->type.dtype, emitter_.scalar(*operands[1]));
-      }
+      case Opcode::store:
+        return store(operation);
       case Opcode::assert_:
         return emitter_.fail_if(
             builder().CreateNot(emitter_.scalar(*operands[0])),
@@ -276,6 +280,29 @@ class Lowering {
     }
   }
 
+  void store(const ir::Operation& operation) {
+    const ir::Value& tensor = *operation.operands[0];
+    const ir::Value& value = *operation.operands[1];
+    llvm::Value* address = emitter_.element(tensor, operation.offset);
+    const auto write_at = [&](llvm::Value* place) {
+      emit_scalar_store(builder(), tensor.type.dtype, place, value.type.dtype,
+                        emitter_.scalar(value));
+    };
+    if (gpu_ && is_on_device(tensor)) {
+      gpu_->write(tensor.type.dtype, address, write_at);
+    } else {
+      write_at(address);
+    }
+  }
+
+  llvm::Value* load(const ir::Operation& operation) {
+    const ir::Value& tensor = *operation.operands[0];
+    llvm::Value* address = emitter_.element(tensor, operation.offset);
+    return emit_scalar_load(
+        builder(), tensor.type.dtype,
+        gpu_ && is_on_device(tensor) ? gpu_->read(tensor.type.dtype, address) : address);
+  }
+
   llvm::Value* scalar(const ir::Operation& operation) {
     const ir::Value& first = *operation.operands.front();
     switch (operation.opcode) {
@@ -283,8 +310,7 @@ class Lowering {
         return emitter_.size(first.type.shape[static_cast<std::size_t>(operation.dims.front())]);
       case Opcode::item:
       case Opcode::load:
-        return emit_scalar_load(builder(), first.type.dtype,
-                                emitter_.element(first, operation.offset));
+        return load(operation);
       case Opcode::viewable:
         return find_view_strides(emitter_, first.type, operation.shape).exist;
       default:
@@ -303,12 +329,13 @@ class Lowering {
   }
 
   const ir::Function& function_;
-  CpuKernels& kernels_;
+  Kernels kernels_;
   Interface& interface_;
   Emitter emitter_;
   Buffers buffers_;
   Stack stack_;
   ControlFlow control_;
+  std::optional<Launches> gpu_;
   // Counts of what has been emitted so far.
   int tensor_operations_ = 0;
   int scalar_loops_ = 0;
@@ -320,7 +347,7 @@ class Lowering {
 }  // namespace host
 
 Effort lower_host_function(const ir::Function& function, AllocaLowering alloca_lowering,
-                           llvm::Module& module, CpuKernels& kernels, Interface& interface) {
+                           llvm::Module& module, Kernels kernels, Interface& interface) {
   try {
     return host::Lowering(function, alloca_lowering, module, kernels, interface).run();
   } catch (const ir::SizeError& error) {

@@ -3,6 +3,7 @@
 
 #include "jit/code.hpp"
 #include "jit/cpu_kernels.hpp"
+#include "jit/gpu_kernels.hpp"
 #include "jit/session.hpp"
 
 namespace hostjit::jit {
@@ -10,8 +11,10 @@ namespace hostjit::jit {
 // A `runtime::Entry`. No symbol holds any of the user's text.
 inline constexpr const char* entry_symbol = "hostjit_entry";
 
+using Kernels = std::variant<CpuKernels*, GpuKernels*>;
+
 // Returns the effort that the code deserves.
 Effort lower_host_function(const ir::Function& function, AllocaLowering alloca_lowering,
-                           llvm::Module& module, CpuKernels& kernels, Interface& interface);
+                           llvm::Module& module, Kernels kernels, Interface& interface);
 
 }  // namespace hostjit::jit

@@ -4,12 +4,12 @@ import typing as _typing
 
 from hostjit import _native, _options
 from hostjit._errors import ArgumentError, Error, ProgramError, RunError
-from hostjit._native import Function, trim
+from hostjit._native import DeviceArray, Function, to_device, trim
 
 if _typing.TYPE_CHECKING:
     import os
     from collections.abc import Mapping, Sequence
-    from typing import Any
+    from typing import Any, Unpack
 
     import torch
 
@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "ArgumentError",
+    "DeviceArray",
     "Error",
     "Function",
     "ProgramError",
@@ -24,6 +25,7 @@ __all__ = [
     "compile",
     "from_torch",
     "load",
+    "to_device",
     "trim",
 ]
 __version__ = _native.version()
@@ -39,6 +41,7 @@ def compile(
     threads: int | None = None,
     memory_limit: int | None = None,
     weights: "Mapping[str, object] | None" = None,
+    **switches: "Unpack[_options.Switches]",
 ) -> Function:
     """Compiles IR text, once for all sizes.
 
@@ -51,12 +54,14 @@ def compile(
         threads: The most threads that a call uses. By default as many as OpenMP offers.
         memory_limit: Refuses a call whose temporaries and results would take more bytes.
         weights: Arrays for `constant(name="...")`. They are copied.
+        switches: On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
+            products use TF32, and `checked=True` makes each call wait and report a bad index.
     """
     return _native.compile(
         _options.encode("text", text),
         b"" if entry is None else _options.encode("entry", entry),
         _options.encode_weights(weights),
-        _options.native_options(device, engine, alloca, threads, memory_limit),
+        _options.native_options(device, engine, alloca, threads, memory_limit, **switches),
         False,
     )
 
@@ -70,9 +75,10 @@ def load(
     alloca: str = "auto",
     threads: int | None = None,
     memory_limit: int | None = None,
+    **switches: "Unpack[_options.Switches]",
 ) -> "Any":
     """Compiles what `save` wrote, or any file of IR text. The keywords are those of `compile`."""
-    options = _options.native_options(device, engine, alloca, threads, memory_limit)
+    options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
     saved = _native.load(path, b"" if entry is None else _options.encode("entry", entry))
     return saved.compile(options, False)
 
@@ -86,13 +92,14 @@ def from_torch(
     engine: str = "jit",
     threads: int | None = None,
     memory_limit: int | None = None,
+    **switches: "Unpack[_options.Switches]",
 ) -> "CompiledModule":
     """Compiles a PyTorch module to one native call, with its weights as they are now.
 
     `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`; an `ExportedProgram`
     needs none. The other keywords are those of `compile`. The result is called like the module.
     """
-    options = _options.native_options("cpu", engine, "auto", threads, memory_limit)
+    options = _options.native_options("cpu", engine, "auto", threads, memory_limit, **switches)
     # Here, so that importing hostjit does not import PyTorch.
     from hostjit._torch.module import compile_module
 

@@ -3,12 +3,20 @@
 import enum
 import numbers
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 from hostjit import _native
 from hostjit._errors import ProgramError
 
 Choice = TypeVar("Choice", bound=enum.Enum)
+
+
+class Switches(TypedDict, total=False):
+    """The keywords that matter on a GPU."""
+
+    graphs: bool
+    tf32: bool
+    checked: bool
 
 
 def encode(name: str, value: object) -> bytes:
@@ -29,7 +37,12 @@ def encode_weights(weights: object) -> dict[bytes, object]:
 
 
 def native_options(
-    device: object, engine: object, alloca: object, threads: object, memory_limit: object
+    device: object,
+    engine: object = "jit",
+    alloca: object = "auto",
+    threads: object = None,
+    memory_limit: object = None,
+    **switches: object,
 ) -> _native.Options:
     options = _native.Options()
     is_torch_device = (type(device).__module__, type(device).__name__) == ("torch", "device")
@@ -40,6 +53,12 @@ def native_options(
         options.threads = _count("threads", threads, bits=31)
     if memory_limit is not None:
         options.memory_limit = _count("memory_limit", memory_limit, bits=63)
+    for name, value in switches.items():
+        if name not in Switches.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if not isinstance(value, bool):
+            raise ProgramError(f"{name} must be True or False, but is {value!r}")
+        setattr(options.cuda, name, value)
     return options
 
 

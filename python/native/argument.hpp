@@ -22,8 +22,8 @@ struct Origin {
 
 // A view that points back to `origin` without owning it, which takes no allocation.
 inline Tensor borrow(DType dtype, std::span<const std::int64_t> shape,
-                     std::span<const std::int64_t> strides, Origin& origin) {
-  return {dtype, origin.data, shape, strides, {std::shared_ptr<void>(), &origin}};
+                     std::span<const std::int64_t> strides, Origin& origin, Device device = {}) {
+  return {dtype, origin.data, shape, strides, {std::shared_ptr<void>(), &origin}, device};
 }
 
 // Why a value cannot be used, as the rest of a sentence that starts with the value's name.

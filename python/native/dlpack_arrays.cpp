@@ -30,28 +30,38 @@ DType dtype_of(DLDataType type) {
   return static_cast<DType>(found - dlpack_dtypes.begin());
 }
 
-void check_device(DLDevice device) {
+Device device_of(DLDevice device) {
   // Pinned memory is host memory too.
   if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) {
-    return;
+    return {};
   }
-  const std::string name = device.device_type == kDLCUDA
-                               ? "cuda:" + std::to_string(device.device_id)
-                               : "DLPack device type " + std::to_string(device.device_type);
-  throw Unusable("is on " + name + ", but the function was compiled for cpu");
+  if (device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged) {
+    return {Device::Kind::cuda, device.device_id};
+  }
+  throw Unusable("is on DLPack device type " + std::to_string(device.device_type) +
+                 ", but hostjit runs on the CPU and on CUDA");
 }
 
-nb::object request_capsule(nb::handle value) {
+nb::object request_capsule(nb::handle value, Stream stream) {
+  nb::dict keywords;
+  if (nb::hasattr(value, "__dlpack_device__")) {
+    const int type = nb::cast<int>(nb::int_(value.attr("__dlpack_device__")()[0]));
+    if (type == kDLCUDA || type == kDLCUDAManaged) {
+      // The producer makes this stream wait for it. The legacy stream is spelled 1, never 0.
+      keywords["stream"] = std::max<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(stream), 1);
+    }
+  }
   try {
-    return value.attr("__dlpack__")(nb::arg("max_version") =
-                                        nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+    return value.attr("__dlpack__")(
+        nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION),
+        **keywords);
   } catch (nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) {
       throw;
     }
   }
   // Producers from before DLPack 1.0 take no version.
-  return value.attr("__dlpack__")();
+  return value.attr("__dlpack__")(**keywords);
 }
 
 template <typename Content>
@@ -79,13 +89,13 @@ void delete_export(DLManagedTensorVersioned* managed) {
 }  // namespace
 
 Tensor view_dlpack(const DLTensor& tensor, Origin& origin) {
-  check_device(tensor.device);
+  const Device device = device_of(tensor.device);
   const DType dtype = dtype_of(tensor.dtype);
   check_rank(tensor.ndim);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   origin.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   Tensor view = borrow(dtype, {tensor.shape, rank},
-                       {tensor.strides, tensor.strides == nullptr ? 0 : rank}, origin);
+                       {tensor.strides, tensor.strides == nullptr ? 0 : rank}, origin, device);
   if (tensor.data == nullptr && view.element_count() != 0) {
     throw Unusable("has no memory of its own");
   }
@@ -95,13 +105,13 @@ Tensor view_dlpack(const DLTensor& tensor, Origin& origin) {
   return view;
 }
 
-Tensor view_through_protocol(nb::handle value, Origin& origin) {
+Tensor view_through_protocol(nb::handle value, Origin& origin, Stream stream) {
   if (!nb::hasattr(value, "__dlpack__")) {
     throw Unusable("must be a NumPy, torch or DLPack array, but has the type " + type_of(value));
   }
   try {
     // The capsule is left unconsumed, so it releases the array when it goes.
-    origin.keeper = request_capsule(value);
+    origin.keeper = request_capsule(value, stream);
   } catch (nb::python_error& error) {
     refuse_export(error);
   }
@@ -129,12 +139,14 @@ const DLPackExchangeAPI* exchange_api_of(nb::handle type) {
 
 DLManagedTensorVersioned* export_dlpack(const Tensor& tensor, nb::object keeper) {
   auto* exported = new Export{tensor, keeper.release().ptr()};
+  const bool on_host = tensor.device().is_cpu();
   exported->managed = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .manager_ctx = exported,
       .deleter = delete_export,
-      .dl_tensor = {.data = tensor.data(),
-                    .device = {kDLCPU, 0},
+      // An empty tensor's address need not be one of the device's.
+      .dl_tensor = {.data = on_host || tensor.element_count() > 0 ? tensor.data() : nullptr,
+                    .device = {on_host ? kDLCPU : kDLCUDA, tensor.device().index},
                     .ndim = static_cast<std::int32_t>(tensor.rank()),
                     .dtype = dlpack_dtypes[static_cast<std::size_t>(tensor.dtype())],
                     .shape = const_cast<std::int64_t*>(exported->tensor.shape().data()),

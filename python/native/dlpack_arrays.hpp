@@ -9,7 +9,7 @@ namespace hostjit::python {
 
 // Both throw `Unusable`.
 Tensor view_dlpack(const DLTensor& tensor, Origin& origin);
-Tensor view_through_protocol(nb::handle value, Origin& origin);
+Tensor view_through_protocol(nb::handle value, Origin& origin, Stream stream);
 
 // The table of C functions that an array type offers, or null.
 const DLPackExchangeAPI* exchange_api_of(nb::handle type);

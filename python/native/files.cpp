@@ -25,7 +25,7 @@ void save_with(const Function& function, nb::handle path, const std::string& met
   for (const auto [key, value] : tensors) {
     const auto name = nb::cast<std::string>(key);
     try {
-      attachments.tensors.emplace(name, reader.view(value, origins.emplace_back()));
+      attachments.tensors.emplace(name, reader.view_on_host(value, origins.emplace_back()));
     } catch (const Unusable& reason) {
       throw ProgramError("the tensor \"" + name + "\" " + reason.what());
     }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "device_arrays.hpp"
 #include "dlpack_arrays.hpp"
+#include "hostjit/device.hpp"
 #include "numpy_values.hpp"
 
 namespace hostjit::python {
@@ -18,7 +20,10 @@ const Origin* find_origin(const Tensor& result, std::span<const Origin> origins)
 nb::object to_python(const Datum& result, std::span<const Origin> origins, const Torch* torch) {
   if (const auto* tensor = std::get_if<Tensor>(&result)) {
     const Origin* origin = find_origin(*tensor, origins);
-    return torch != nullptr ? torch->to_tensor(*tensor, origin) : to_numpy(*tensor, origin);
+    if (torch != nullptr) {
+      return torch->to_tensor(*tensor, origin);
+    }
+    return tensor->device().is_cpu() ? to_numpy(*tensor, origin) : to_device_array(*tensor, origin);
   }
   if (const auto* integer = std::get_if<std::int64_t>(&result)) {
     return nb::int_(*integer);
@@ -47,7 +52,7 @@ nb::object to_python(const std::vector<Datum>& results, std::span<const Origin> 
 
 }  // namespace
 
-Tensor ArrayReader::view(nb::handle value, Origin& origin) {
+Tensor ArrayReader::view(nb::handle value, Origin& origin, Stream stream) {
   if (!torch_ || !torch_->is_tensor(value)) {
     if (std::optional<Tensor> array = view_numpy(value, origin)) {
       return *std::move(array);
@@ -55,7 +60,26 @@ Tensor ArrayReader::view(nb::handle value, Origin& origin) {
   }
   const Torch* found = torch();
   return found != nullptr && found->is_tensor(value) ? found->view(value, origin)
-                                                     : view_through_protocol(value, origin);
+                                                     : view_through_protocol(value, origin, stream);
+}
+
+Tensor ArrayReader::view_on_host(nb::handle value, Origin& origin) {
+  Tensor tensor = view(value, origin);
+  if (tensor.device().is_cpu()) {
+    return tensor;
+  }
+  return copy_to(tensor, {}, stream_for(std::array{value.ptr()}, tensor.device()));
+}
+
+Stream ArrayReader::stream_for(std::span<PyObject* const> values, Device device) {
+  if (const Torch* found = device.is_cpu() ? nullptr : torch()) {
+    for (PyObject* value : values) {
+      if (const std::optional<Stream> stream = found->stream_for(value, device)) {
+        return *stream;
+      }
+    }
+  }
+  return nullptr;
 }
 
 const Torch* ArrayReader::torch() {
@@ -76,18 +100,19 @@ Function::Function(Executable executable, bool prefers_torch)
 
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());
+  const Stream stream = reader_.stream_for(arguments, executable_.device());
   std::vector<Origin> origins(arguments.size());
   std::vector<Datum> data;
   data.reserve(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    data.push_back(read_argument(parameters_[index], arguments[index], origins[index]));
+    data.push_back(read_argument(parameters_[index], arguments[index], origins[index], stream));
   }
   // Before the call, which may write and then fail.
   note_writes(origins);
   std::vector<Datum> results;
   {
     const nb::gil_scoped_release released;
-    results = executable_(data);
+    results = executable_.call(data, {.stream = stream});
   }
   const bool wants_torch = prefers_torch_ || std::ranges::any_of(origins, &Origin::is_torch);
   return to_python(results, origins, wants_torch ? reader_.torch() : nullptr);
@@ -106,12 +131,13 @@ void Function::check_count(std::size_t count) const {
                       "), but got " + std::to_string(count));
 }
 
-Datum Function::read_argument(const Parameter& parameter, nb::handle value, Origin& origin) {
+Datum Function::read_argument(const Parameter& parameter, nb::handle value, Origin& origin,
+                              Stream stream) {
   try {
     if (!parameter.is_tensor) {
       return read_scalar(value, parameter.dtype);
     }
-    Datum tensor = reader_.view(value, origin);
+    Datum tensor = reader_.view(value, origin, stream);
     if (parameter.is_inout && origin.is_read_only) {
       throw Unusable("is inout, but the array is read-only");
     }

@@ -15,7 +15,12 @@ namespace hostjit::python {
 class ArrayReader {
  public:
   // Throws `Unusable`.
-  Tensor view(nb::handle value, Origin& origin);
+  // An array on a GPU is ready in the order of `stream`.
+  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr);
+  // The same, but an array on a GPU is copied.
+  Tensor view_on_host(nb::handle value, Origin& origin);
+  // PyTorch's current stream if one of the values is a tensor on a GPU, or else the legacy stream.
+  Stream stream_for(std::span<PyObject* const> values, Device device);
   // Null unless the process has imported PyTorch.
   const Torch* torch();
 
@@ -33,7 +38,7 @@ class Function {
 
  private:
   void check_count(std::size_t count) const;
-  Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin);
+  Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream);
   void note_writes(std::span<const Origin> origins);
 
   Executable executable_;

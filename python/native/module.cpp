@@ -5,6 +5,7 @@
 #include <cstring>
 #include <deque>
 
+#include "device_arrays.hpp"
 #include "files.hpp"
 #include "function.hpp"
 #include "hostjit/inspect.hpp"
@@ -68,7 +69,7 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
   for (const auto [key, value] : weights) {
     const std::string name = to_string(nb::borrow<nb::bytes>(key));
     try {
-      parsing.weights.emplace(name, reader.view(value, origins.emplace_back()));
+      parsing.weights.emplace(name, reader.view_on_host(value, origins.emplace_back()));
     } catch (const Unusable& reason) {
       throw ProgramError("the weight \"" + name + "\" " + reason.what());
     }
@@ -100,9 +101,14 @@ void define_options(nb::module_& module) {
       .value("auto", AllocaLowering::automatic)
       .value("hoist", AllocaLowering::hoist)
       .value("stacksave", AllocaLowering::stacksave);
+  nb::class_<CudaOptions>(module, "CudaOptions")
+      .def_rw("graphs", &CudaOptions::graphs)
+      .def_rw("tf32", &CudaOptions::tf32)
+      .def_rw("checked", &CudaOptions::checked);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("device", &Options::device)
+      .def_rw("cuda", &Options::cuda)
       .def_rw("engine", &Options::engine)
       .def_rw("alloca", &Options::alloca_lowering)
       .def_rw("threads", &Options::threads)
@@ -114,6 +120,11 @@ void define_function(nb::module_& module) {
   nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::is_final(),
                        "A compiled program. Any number of threads may call it at once.")
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
+      .def(
+          "check_calls", [](const Function& function) { function.executable().check_calls(); },
+          nb::call_guard<nb::gil_scoped_release>(),
+          "Waits for this thread's calls on a GPU, and raises if one met a bad index or a zero "
+          "divisor.")
       .def("save", save, nb::arg("path").none(),
            "Writes the IR text to `path`, and large constants to a .safetensors file beside it.");
 }
@@ -130,6 +141,7 @@ NB_MODULE(_native, module) {
   define_options(module);
   define_function(module);
   define_files(module);
+  define_device_arrays(module);
   module.def("compile", compile_text);
   module.def("version", hostjit::version);
   module.def("trim", hostjit::trim, nb::call_guard<nb::gil_scoped_release>(),

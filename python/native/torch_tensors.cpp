@@ -32,7 +32,8 @@ Torch::Torch(nb::object module, nb::object tensor_type)
       tensor_type_(std::move(tensor_type)),
       exchange_(exchange_api_of(tensor_type_)),
       requires_grad_(nb::steal(PyUnicode_InternFromString("requires_grad"))),
-      is_neg_(nb::steal(PyUnicode_InternFromString("is_neg"))) {}
+      is_neg_(nb::steal(PyUnicode_InternFromString("is_neg"))),
+      is_cuda_(nb::steal(PyUnicode_InternFromString("is_cuda"))) {}
 
 std::optional<Torch> Torch::if_imported() {
   const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
@@ -48,6 +49,17 @@ std::optional<Torch> Torch::if_imported() {
 
 bool Torch::is_tensor(nb::handle value) const {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
+}
+
+std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
+  if (!is_tensor(value) || exchange_ == nullptr || value.attr(is_cuda_).ptr() != Py_True) {
+    return std::nullopt;
+  }
+  Stream stream = nullptr;
+  if (exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
+    throw nb::python_error();
+  }
+  return stream;
 }
 
 Tensor Torch::view(nb::handle value, Origin& origin) const {

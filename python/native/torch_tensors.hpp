@@ -15,6 +15,8 @@ class Torch {
   static std::optional<Torch> if_imported();
 
   bool is_tensor(nb::handle value) const;
+  // PyTorch's current stream on the device, if `value` is a tensor on a GPU.
+  std::optional<Stream> stream_for(nb::handle value, Device device) const;
   // Throws `Unusable`.
   Tensor view(nb::handle value, Origin& origin) const;
   // `origin` is that of the argument which `tensor` aliases, or null.
@@ -32,6 +34,7 @@ class Torch {
   // Interned once, since every call looks them up.
   nb::object requires_grad_;
   nb::object is_neg_;
+  nb::object is_cuda_;
 };
 
 }  // namespace hostjit::python

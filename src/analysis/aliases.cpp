@@ -130,6 +130,15 @@ void Aliases::find_families(const ir::Function& function) {
   }
 }
 
+bool Aliases::is_used_only_by_host(const ir::Value& root) const {
+  return std::ranges::all_of(users(root), [](const ir::Operation* user) {
+    return user->category() == ir::Category::query || user->opcode == Opcode::store ||
+           user->opcode == Opcode::dealloc ||
+           (user->category() == ir::Category::view &&
+            (user->opcode != Opcode::reshape || user->proved_view));
+  });
+}
+
 bool Aliases::may_overlap(const ir::Value& first, const ir::Value& second) const {
   const ir::Value& left = root(first);
   const ir::Value& right = root(second);
@@ -142,6 +151,14 @@ bool Aliases::is_changed_between(const ir::Value& value, const ir::Operation& fi
   const std::vector<std::uint32_t>& changes = family(value).changes;
   const auto next = std::ranges::upper_bound(changes, first.id);
   return next != changes.end() && *next < last.id;
+}
+
+const ir::Value& without_views(const ir::Value& value) {
+  const ir::Value* root = &value;
+  while (root->producer != nullptr && root->producer->category() == ir::Category::view) {
+    root = root->producer->operands.front();
+  }
+  return *root;
 }
 
 void for_each_read(const ir::Operation& operation,

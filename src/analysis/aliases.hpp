@@ -28,6 +28,9 @@ class Aliases {
   // Whether it may be a heap buffer, so that its references are counted.
   bool is_counted(const ir::Value& value) const { return facts_[root(value).id].counted; }
 
+  // Whether no kernel or library touches the root, and it flows nowhere.
+  bool is_used_only_by_host(const ir::Value& root) const;
+
   bool may_overlap(const ir::Value& first, const ir::Value& second) const;
   // These answer for everything that the value may alias.
   bool is_returned(const ir::Value& value) const { return family(value).returned; }
@@ -65,6 +68,9 @@ class Aliases {
   std::vector<Facts> facts_;
   std::vector<Family> families_;
 };
+
+// The root of one value, for callers that need no other fact.
+const ir::Value& without_views(const ir::Value& value);
 
 // Calls `visit` for each tensor that a computing or `fused` operation reads from outside itself.
 void for_each_read(const ir::Operation& operation,

@@ -27,7 +27,7 @@ std::string type_text(const Datum& datum) {
 }
 
 void check_argument(const ir::Function& function, const ir::Parameter& parameter,
-                    const Datum& argument) {
+                    const Datum& argument, Device device) {
   const auto refuse = [&](std::string_view complaint) {
     throw ArgumentError(function.source()->render(
         parameter.location, fmt::format("argument %{} {}", parameter.value->name, complaint)));
@@ -37,6 +37,10 @@ void check_argument(const ir::Function& function, const ir::Parameter& parameter
   if (wanted.is_tensor != (tensor != nullptr) || wanted.dtype != dtype_of(argument) ||
       (tensor != nullptr && tensor->rank() != wanted.shape.size())) {
     refuse(fmt::format("must be {}, but is {}", function.to_string(wanted), type_text(argument)));
+  }
+  if (tensor != nullptr && !tensor->device().is_cpu() && tensor->device() != device) {
+    refuse(fmt::format("is on {}, but the function was compiled for {}", name_of(tensor->device()),
+                       name_of(device)));
   }
   if (tensor == nullptr || tensor->element_count() == 0) {
     return;
@@ -78,7 +82,8 @@ bool an_inout_overlaps(std::span<const ir::Parameter> parameters,
 
 }  // namespace
 
-void check_arguments(const ir::Function& function, std::span<const Datum> arguments) {
+void check_arguments(const ir::Function& function, std::span<const Datum> arguments,
+                     Device device) {
   const std::vector<ir::Parameter>& parameters = function.parameters();
   if (arguments.size() != parameters.size()) {
     std::vector<std::string> names;
@@ -92,7 +97,7 @@ void check_arguments(const ir::Function& function, std::span<const Datum> argume
                         arguments.size())));
   }
   for (std::size_t position = 0; position < arguments.size(); ++position) {
-    check_argument(function, parameters[position], arguments[position]);
+    check_argument(function, parameters[position], arguments[position], device);
   }
 }
 

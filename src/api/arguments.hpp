@@ -9,7 +9,8 @@
 namespace hostjit {
 
 // Throws an `ArgumentError` that names the argument.
-void check_arguments(const ir::Function& function, std::span<const Datum> arguments);
+void check_arguments(const ir::Function& function, std::span<const Datum> arguments,
+                     Device device = {});
 
 // Whether every tensor is row-major, and no `inout` one overlaps another.
 bool are_dense(const ir::Function& function, std::span<const Datum> arguments);

@@ -13,9 +13,11 @@
 #include "api/owned_state.hpp"
 #include "api/program_access.hpp"
 #include "api/result_buffers.hpp"
+#include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
 #include "interp/interpreter.hpp"
 #include "passes/pipeline.hpp"
+#include "runtime/cuda/queues.hpp"
 #include "runtime/fork.hpp"
 #include "runtime/idle_workspaces.hpp"
 
@@ -59,6 +61,7 @@ class Executable::State {
  public:
   State(const Program& program, Options options)
       : options_(std::move(options)),
+        device_(device_named(options_.device)),
         externals_(ProgramAccess::body(program), options_),
         copier_(options_) {
     const runtime::ForkDelay delay;
@@ -86,7 +89,7 @@ class Executable::State {
 
   std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
                           Stats& stats) {
-    check_arguments(function(), arguments);
+    check_arguments(function(), arguments, device_);
     check_not_cancelled(options, *function().source());
     if (options.results.empty()) {
       return run(arguments, options, stats);
@@ -97,9 +100,17 @@ class Executable::State {
     return results;
   }
 
+  void check_calls() {
+    for (const NativeFunction* variant : {dense_.get(), has_general_ ? general_.get() : nullptr}) {
+      if (variant != nullptr) {
+        variant->check_calls();
+      }
+    }
+  }
+
   const Program& program() const { return program_; }
   const ir::Function& function() const { return ProgramAccess::body(program_); }
-  Device device() const { return {}; }
+  Device device() const { return device_; }
   Copier& copier() { return copier_; }
 
   Stats with_totals(Stats stats) const {
@@ -144,6 +155,7 @@ class Executable::State {
 
   Program program_;
   Options options_;
+  Device device_;
   Externals externals_;
   Copier copier_;
   double compile_seconds_ = 0;
@@ -195,7 +207,11 @@ Tensor Executable::state(std::string_view name) const {
   return owned_->read(name);
 }
 
+void Executable::check_calls() const { state_->check_calls(); }
+
 const Program& Executable::program() const { return state_->program(); }
+
+Device Executable::device() const { return state_->device(); }
 
 Stats Executable::stats() const { return state_->with_totals(last_call()); }
 
@@ -204,6 +220,6 @@ Executable compile(const Program& program, const Options& options) {
   return Executable(std::make_shared<Executable::State>(program, options));
 }
 
-std::int64_t trim() { return runtime::release_workspaces(); }
+std::int64_t trim() { return runtime::release_workspaces() + runtime::cuda::release_queues(); }
 
 }  // namespace hostjit

@@ -67,9 +67,7 @@ class Explainer {
                            {},
                            operation.location.line,
                            operation.parent->depth};
-    for (const ir::Operation* member : operation.blocks.empty()
-                                           ? std::vector{&operation}
-                                           : operation.blocks.front()->operations) {
+    for (const ir::Operation* member : operation.members()) {
       if (member->opcode != Opcode::yield) {
         step.operations.push_back(text::print(function_, *member));
       }
@@ -123,7 +121,9 @@ class Explainer {
 Explanation explain(const Program& program, const std::map<std::string, std::int64_t>& sizes,
                     const Options& options) {
   const std::unique_ptr<ir::Function> lowered = lower(ProgramAccess::body(program), options);
-  return Explainer(*lowered).run(sizes, jit::Code(*lowered, options.alloca_lowering).interface());
+  const jit::Code code(*lowered, options.alloca_lowering,
+                       target_of(options).gpu ? named_architecture(options) : 0);
+  return Explainer(*lowered).run(sizes, code.interface());
 }
 
 }  // namespace hostjit

@@ -6,6 +6,7 @@
 #include "passes/pipeline.hpp"
 #include "runtime/cpu/blas.hpp"
 #include "runtime/cpu/threads.hpp"
+#include "runtime/cuda/gpu.hpp"
 
 namespace hostjit {
 
@@ -13,12 +14,19 @@ std::vector<std::string> pass_names() { return passes::pipeline(); }
 
 std::vector<std::string> optional_pass_names() { return passes::optimisations(); }
 
-Program run_passes(const Program& program, std::span<const std::string> passes) {
-  return ProgramAccess::make(passes::run(ProgramAccess::body(program), passes));
+Program run_passes(const Program& program, std::span<const std::string> passes,
+                   const Options& options) {
+  return ProgramAccess::make(
+      passes::run(ProgramAccess::body(program), passes, {}, target_of(options)));
 }
 
 std::string emit_code(const Program& program, CodeFormat format, const Options& options) {
-  return jit::emit(*lower(ProgramAccess::body(program), options), options.alloca_lowering, format);
+  Options chosen = options;
+  if (format == CodeFormat::ptx) {
+    chosen.device = "cuda";
+  }
+  return jit::emit(*lower(ProgramAccess::body(program), chosen), chosen.alloca_lowering, format,
+                   target_of(chosen).gpu ? named_architecture(chosen) : 0);
 }
 
 std::vector<std::pair<std::string, std::string>> system_info() {
@@ -29,7 +37,7 @@ std::vector<std::pair<std::string, std::string>> system_info() {
           {"CPU features", host.features},
           {"threads", std::to_string(runtime::default_threads())},
           {"BLAS", runtime::blas_description()},
-          {"GPUs", "none: this build has no CUDA back end"}};
+          {"GPUs", runtime::cuda::describe_gpus()}};
 }
 
 std::string version() { return HOSTJIT_VERSION; }

@@ -17,6 +17,7 @@ class Code;
 namespace runtime {
 class Caller;
 }
+class GpuFunction;
 
 class NativeFunction {
  public:
@@ -28,6 +29,9 @@ class NativeFunction {
   // `dense` are. Fills in the per-call part of `stats`, also when it throws.
   std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
                           Stats& stats, runtime::Caller* caller = nullptr) const;
+
+  // See `Executable::check_calls`.
+  void check_calls() const;
 
   std::int64_t kernel_count() const;
 
@@ -41,10 +45,13 @@ class NativeFunction {
   };
 
   std::unique_ptr<const jit::Code> code_;
+  std::unique_ptr<GpuFunction> gpu_;  // null on the CPU
   Options options_;
+  Device device_;
   std::shared_ptr<const ir::Source> source_;
   std::vector<void*> weights_;
   std::vector<ResultType> result_types_;
+  std::vector<std::size_t> written_;  // the positions of the `inout` parameters
   std::size_t argument_words_ = 0;
   std::size_t result_words_ = 0;
 };

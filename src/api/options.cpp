@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 
+#include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
 #include "passes/pipeline.hpp"
 
@@ -12,17 +14,58 @@ namespace {
 
 constexpr int max_threads = 1024;
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  return lower;
+}
+
+std::optional<int> number_after(std::string_view text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) {
+    return std::nullopt;
+  }
+  int number = 0;
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data() + prefix.size(), last, number);
+  return error == std::errc() && end == last && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
-void check_options(const Options& options) {
-  std::string device = options.device;
-  std::ranges::transform(device, device.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (device == "cuda" || device.starts_with("cuda:")) {
-    throw ProgramError(fmt::format("device '{}' is not available: this build has no CUDA back end",
-                                   options.device));
+Device device_named(std::string_view name) {
+  const std::string text = lower_case(name);
+  if (text == "cpu" || text == "cuda") {
+    return {text == "cpu" ? Device::Kind::cpu : Device::Kind::cuda};
   }
-  if (device != "cpu") {
-    throw ProgramError(fmt::format("there is no device '{}'; use 'cpu'", options.device));
+  const std::optional<int> index = number_after(text, "cuda:");
+  if (!index) {
+    throw ProgramError(
+        fmt::format("there is no device '{}'; use 'cpu', 'cuda' or one like 'cuda:1'", name));
+  }
+  return {Device::Kind::cuda, *index};
+}
+
+int named_architecture(const Options& options) {
+  std::string text = lower_case(options.cuda.architecture);
+  // Code for the plain target also runs on these.
+  if (text.ends_with('a') || text.ends_with('f')) {
+    text.pop_back();
+  }
+  const std::optional<int> number = number_after(text, "sm_");
+  if (number.value_or(0) == 0) {
+    throw ProgramError(fmt::format("there is no GPU architecture '{}'; use one like 'sm_90'",
+                                   options.cuda.architecture));
+  }
+  return number.value_or(0);
+}
+
+passes::Target target_of(const Options& options) {
+  return {.gpu = !device_named(options.device).is_cpu()};
+}
+
+void check_options(const Options& options) {
+  if (!device_named(options.device).is_cpu() && options.engine == Engine::interp) {
+    throw ProgramError("the interpreter runs only on the CPU");
   }
   if (options.threads < 0 || options.threads > max_threads) {
     throw ProgramError(fmt::format("threads must be from 1 to {}, or 0 for the default, but is {}",
@@ -35,7 +78,7 @@ void check_options(const Options& options) {
 
 std::unique_ptr<ir::Function> lower(const ir::Function& function, const Options& options) {
   check_options(options);
-  return passes::run(function, passes::pipeline(options.skip_passes));
+  return passes::run(function, passes::pipeline(options.skip_passes), {}, target_of(options));
 }
 
 }  // namespace hostjit

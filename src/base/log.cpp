@@ -27,6 +27,8 @@ spdlog::logger& logger() {
 
 }  // namespace
 
+void warn(std::string_view message) { fmt::print(stderr, "hostjit: warning: {}\n", message); }
+
 void PhaseTimer::lap(std::string_view phase) {
   const auto now = std::chrono::steady_clock::now();
   const std::chrono::duration<double, std::milli> time = now - start_;

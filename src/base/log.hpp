@@ -6,6 +6,9 @@
 
 namespace hostjit {
 
+// For a fault that no caller is left to hear of. It goes to standard error whatever the level.
+void warn(std::string_view message);
+
 // Logs, at the debug level, how long each phase of a job took.
 class PhaseTimer {
  public:

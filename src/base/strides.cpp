@@ -21,6 +21,30 @@ ByteRange byte_range(const Tensor& tensor) {
   return range;
 }
 
+std::vector<Cluster> clusters_of(std::vector<Tensor*> tensors) {
+  std::ranges::sort(tensors, {}, [](const Tensor* tensor) { return byte_range(*tensor).begin; });
+  std::vector<Cluster> clusters;
+  for (Tensor* tensor : tensors) {
+    const ByteRange range = byte_range(*tensor);
+    if (clusters.empty() || !clusters.back().range.overlaps(range)) {
+      clusters.push_back({range});
+    }
+    clusters.back().range.end = std::max(clusters.back().range.end, range.end);
+    clusters.back().tensors.push_back(tensor);
+  }
+  return clusters;
+}
+
+Tensor relocated(const Tensor& tensor, ByteRange range, void* start, std::shared_ptr<void> owner,
+                 Device device) {
+  const std::uintptr_t offset = tensor.element_count() > 0
+                                    ? reinterpret_cast<std::uintptr_t>(tensor.data()) - range.begin
+                                    : 0;
+  return {tensor.dtype(),   static_cast<std::byte*>(start) + offset,
+          tensor.shape(),   tensor.strides(),
+          std::move(owner), device};
+}
+
 bool may_overlap_itself(const Tensor& tensor) {
   if (tensor.is_dense()) {
     return false;

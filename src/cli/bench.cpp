@@ -7,6 +7,7 @@
 #include "arguments.hpp"
 #include "commands.hpp"
 #include "display.hpp"
+#include "hostjit/device.hpp"
 
 namespace hostjit::cli {
 namespace {
@@ -34,6 +35,7 @@ Measurement measure(const Executable& executable, const std::vector<Datum>& argu
   const auto time_call = [&] {
     const Clock::time_point start = Clock::now();
     executable(arguments);
+    synchronize(executable.device());
     return seconds_since(start);
   };
   Measurement measurement{.first_call = time_call()};
@@ -78,8 +80,15 @@ void print_table(const Measurement& measurement) {
 void bench_command(const Request& request) {
   const Program program = load(request.file, request.entry);
   const Executable executable = compile(program, request.options);
-  const Measurement measurement =
-      measure(executable, Arguments(program, request).complete(), request);
+  std::vector<Datum> arguments = Arguments(program, request).complete();
+  for (Datum& argument : arguments) {
+    auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor != nullptr && tensor->device() != executable.device()) {
+      *tensor = copy_to(*tensor, executable.device());
+    }
+  }
+  const Measurement measurement = measure(executable, arguments, request);
+  executable.check_calls();
   (request.json ? print_json : print_table)(measurement);
 }
 

@@ -35,7 +35,7 @@ std::string optimised_text(const Program& program, const Request& request) {
   std::vector passes = request.passes.value_or(pass_names());
   std::erase_if(passes,
                 [&](const auto& pass) { return contains(request.options.skip_passes, pass); });
-  return run_passes(program, passes).text();
+  return run_passes(program, passes, request.options).text();
 }
 
 // Code needs the passes that are not optional, whatever `--passes` lists.
@@ -46,8 +46,10 @@ std::string code_text(const Program& program, const Request& request) {
       options.skip_passes.push_back(pass);
     }
   }
-  return emit_code(program, request.emit == Emit::llvm ? CodeFormat::llvm : CodeFormat::assembly,
-                   options);
+  const CodeFormat format = request.emit == Emit::llvm  ? CodeFormat::llvm
+                            : request.emit == Emit::ptx ? CodeFormat::ptx
+                                                        : CodeFormat::assembly;
+  return emit_code(program, format, options);
 }
 
 }  // namespace
@@ -73,10 +75,6 @@ void run_command(const Request& request) {
 
 void opt_command(const Request& request) {
   const Program program = load(request.file, request.entry);
-  if (request.emit == Emit::ptx || request.options.device != "cpu") {
-    throw Error(fmt::format("cannot compile for {}: there is no CUDA back end in this build",
-                            request.arch));
-  }
   const std::string text =
       request.emit == Emit::ir ? optimised_text(program, request) : code_text(program, request);
   if (request.output.empty()) {

@@ -131,6 +131,10 @@ class Command {
         [&options](const std::string& text) {
           options.memory_limit = bytes_in("--memory-limit", text);
         });
+    command_.add_flag("--tf32", options.cuda.tf32, "Let f32 products on a GPU use TF32");
+    command_.add_flag_callback(
+        "--no-graphs", [&options] { options.cuda.graphs = false; },
+        "Launch every kernel by itself, not as a CUDA graph");
     add_list("--skip-passes", "A,B", "Leave out any of " + joined(optional_pass_names(), ", "),
              [&options](const Words& lists) {
                options.skip_passes = pass_list("--skip-passes", lists, optional_pass_names());
@@ -168,8 +172,8 @@ class Command {
              });
     add_choice("--emit", request.emit, {"ir", "llvm", "asm", "ptx"}, "What to print");
     add("--arch", "sm_NN", "The GPU that PTX is for", [&request](const std::string& text) {
-      request.arch = lower_case(text);
-      if (!is_numbered(request.arch, "sm_", "af")) {
+      request.options.cuda.architecture = lower_case(text);
+      if (!is_numbered(request.options.cuda.architecture, "sm_", "af")) {
         throw CLI::ValidationError("--arch", "expected one like sm_90, but got '" + text + "'");
       }
     });

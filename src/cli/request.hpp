@@ -26,7 +26,6 @@ struct Request {
 
   std::optional<std::vector<std::string>> passes;
   Emit emit = Emit::ir;
-  std::string arch = "sm_80";
 
   double seconds = 1;
   std::optional<std::int64_t> calls;

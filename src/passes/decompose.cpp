@@ -29,13 +29,20 @@ class Decomposer : public Rewriter {
 
  private:
   void rewrite(const Operation& operation) override {
-    const bool grouped = operation.is_grouped();
-    if (operation.opcode == Opcode::reshape && !operation.proved_view) {
+    const bool grouped = operation.is_grouped() && !must_dissolve(*operation.parent->parent);
+    if (must_dissolve(operation)) {
+      dissolve(operation);
+    } else if (target_.gpu && operation.opcode == Opcode::alloca &&
+               !aliases_.is_used_only_by_host(*operation.result())) {
+      OperationSpec spec = spec_of(operation);
+      spec.opcode = Opcode::alloc;
+      copy(operation, std::move(spec));
+    } else if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
-               !analysis::is_packed_product(operation) && !grouped) {
+               (target_.gpu || !analysis::is_packed_product(operation)) && !grouped) {
       replace(operation, product(operation));
     } else {
       copy(operation);
@@ -52,6 +59,25 @@ class Decomposer : public Rewriter {
     spec.annotations = original.annotations;
     spec.location = operation.location;
     copy(operation, std::move(spec));
+  }
+
+  // On a GPU every product goes to cuBLAS, so a group that was made for the CPU is taken apart.
+  bool must_dissolve(const Operation& operation) const {
+    return target_.gpu && operation.opcode == Opcode::fused &&
+           std::ranges::any_of(operation.blocks.front()->operations, [](const Operation* member) {
+             return member->category() == Category::matrix;
+           });
+  }
+
+  void dissolve(const Operation& group) {
+    const Values yielded = rewrite_block(*group.blocks.front());
+    for (std::size_t position = 0; position < yielded.size(); ++position) {
+      if (group.outs.empty()) {
+        map(group.results[position], value({Opcode::copy, {yielded[position]}}));
+      } else {
+        add({Opcode::copy, {yielded[position]}, {}, {mapped(group.outs[position])}});
+      }
+    }
   }
 
   // Where the program can tell a view from a copy, the strides decide at run time.
@@ -112,7 +138,11 @@ class Decomposer : public Rewriter {
   OperationSpec product(const Operation& operation) {
     Values operands = mapped(operation.operands);
     const DType dtype = operands.front()->type.dtype;
-    if (is_half(dtype)) {
+    const bool by_blas =
+        is_float(dtype) && (operands[0]->type.rank() > 1 || operands[1]->type.rank() > 1);
+    // cuBLAS takes halves as they are, and adds in f32.
+    const bool widened = is_half(dtype) && !(target_.gpu && by_blas);
+    if (widened) {
       for (const Value*& operand : operands) {
         operand = value({Opcode::cast, {operand}, {{"dtype", DType::f32}}});
       }
@@ -122,13 +152,14 @@ class Decomposer : public Rewriter {
     if (operation.opcode == Opcode::linear) {
       right = value({Opcode::permute, {right}, {{"dims", std::vector<Size>{1, 0}}}});
     }
-    const bool by_blas = is_float(dtype) && (left->type.rank() > 1 || right->type.rank() > 1);
+    const Value* bias =
+        operands.size() == 3 ? with_size(operands[2], 0, right->type.shape.back()) : nullptr;
     OperationSpec last =
         by_blas ? OperationSpec{Opcode::matmul, {left, right}} : sum_of_products(left, right);
-    if (operands.size() == 3) {
-      last = {Opcode::add, {value(last), with_size(operands[2], 0, right->type.shape.back())}};
+    if (bias != nullptr) {
+      last = {Opcode::add, {value(last), bias}};
     }
-    if (!is_float(dtype) || is_half(dtype)) {
+    if (!is_float(dtype) || widened) {
       last = {Opcode::cast, {value(last)}, {{"dtype", dtype}}};
     }
     return last;

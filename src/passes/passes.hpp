@@ -39,7 +39,7 @@ FunctionPtr insert_deallocs(const ir::Function& function);
 FunctionPtr inline_scopes(const ir::Function& function);
 // Lets an operation write over an operand that dies with it.
 FunctionPtr reuse_buffers(const ir::Function& function);
-FunctionPtr promote_allocas(const ir::Function& function);
+FunctionPtr promote_allocas(const ir::Function& function, const Target& target);
 FunctionPtr plan_memory(const ir::Function& function);
 
 }  // namespace hostjit::passes

@@ -72,7 +72,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"verify-ownership", nullptr, needed},
     // These three read lifetimes off the deallocs.
     {"reuse-buffers", anywhere<reuse_buffers>, optional},
-    {"promote-allocas", anywhere<promote_allocas>, optional, is_static_alloc},
+    {"promote-allocas", promote_allocas, optional, is_static_alloc},
     {"plan-memory", anywhere<plan_memory>, optional},
 });
 

@@ -17,8 +17,8 @@ constexpr std::int64_t frame_budget = 4096;
 
 class Promoter : public Rewriter {
  public:
-  explicit Promoter(const Function& source)
-      : Rewriter(source), aliases_(source), promoted_(source.value_count()) {}
+  Promoter(const Function& source, const Target& target)
+      : Rewriter(source), aliases_(source), target_(target), promoted_(source.value_count()) {}
 
  private:
   void rewrite(const Operation& operation) override {
@@ -38,7 +38,8 @@ class Promoter : public Rewriter {
   bool is_small_temporary(const Value& buffer) const {
     return provably_at_most(buffer.type.bytes(), largest_promoted_bytes) &&
            buffer.type.static_shape() && aliases_.successors(buffer).empty() &&
-           !aliases_.is_returned(buffer) && buffer.producer->attributes.empty();
+           !aliases_.is_returned(buffer) && buffer.producer->attributes.empty() &&
+           (!target_.gpu || aliases_.is_used_only_by_host(buffer));
   }
 
   bool promote(const Operation& alloc) {
@@ -64,6 +65,7 @@ class Promoter : public Rewriter {
   }
 
   analysis::Aliases aliases_;
+  Target target_;
   std::vector<bool> promoted_;
   Values idle_;
   std::int64_t spent_ = 0;
@@ -71,6 +73,8 @@ class Promoter : public Rewriter {
 
 }  // namespace
 
-FunctionPtr promote_allocas(const Function& function) { return Promoter(function).run(); }
+FunctionPtr promote_allocas(const Function& function, const Target& target) {
+  return Promoter(function, target).run();
+}
 
 }  // namespace hostjit::passes

@@ -174,8 +174,8 @@ TEST_CASE("destroying an executable unmaps its code") {
 
 TEST_CASE("bad options are refused by name") {
   const Program program = parse("func @f() { }");
-  check_contains(refusal<ProgramError>([&] { compile(program, {.device = "CUDA:0"}); }),
-                 "no CUDA back end");
+  check_contains(refusal<ProgramError>([&] { compile(program, {.device = "CUDA:99"}); }),
+                 "device 'cuda:99' is not available");
   check_contains(refusal<ProgramError>([&] { compile(program, {.device = "tpu"}); }),
                  "no device 'tpu'");
   check_contains(refusal<ProgramError>([&] { compile(program, {.threads = -1}); }), "threads");

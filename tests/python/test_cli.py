@@ -285,7 +285,7 @@ def test_an_inout_is_printed_after_the_call(hostjit):
         (["--entry", "absent"], "absent"),
         (["--output", "p.hir"], "cannot make this folder"),
         (["--memory-limit", "1KiB"], "limit"),
-        (["--device", "cuda:0"], "no CUDA back end"),
+        (["--device", "cuda:99"], "device 'cuda:99' is not available"),
     ],
 )
 def test_bad_input_has_status_1(hostjit, words, expected):
@@ -342,7 +342,7 @@ def test_opt(hostjit):
     assert hostjit.on(freed, "opt", "--passes", "none") == freed
     assert "define " in hostjit.on(POWER, "opt", "--emit", "LLVM")
     assert ".globl" in hostjit.on(POWER, "opt", "--emit", "asm")
-    assert "no CUDA back end" in hostjit.on(POWER, "opt", "--emit=ptx", "--arch=SM_90a", status=1)
+    assert ".target sm_90" in hostjit.on(POWER, "opt", "--emit=ptx", "--arch=SM_90a")
 
 
 def test_opt_emits_code_with_the_options_given(hostjit):

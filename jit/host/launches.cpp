@@ -1,0 +1,214 @@
+#include "jit/host/launches.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+
+#include "analysis/aliases.hpp"
+#include "analysis/epilogue.hpp"
+#include "jit/host/calls.hpp"
+
+namespace hostjit::jit::host {
+
+namespace cuda = runtime::cuda;
+
+bool is_on_device(const ir::Value& tensor) {
+  return !analysis::without_views(tensor).is(ir::Opcode::alloca);
+}
+
+void Launches::compute(const ir::Operation& operation) {
+  emitter_.locate(operation.location);
+  if (operation.opcode == ir::Opcode::matmul) {
+    return multiply(operation);
+  }
+  if (&operation != epilogue_) {
+    return launch_kernels(operation);
+  }
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  llvm::BasicBlock* next = emitter_.new_block("next");
+  branch(builder.CreateICmpEQ(emitter_.kept(outcome_), builder.getInt32(cuda::product_only)), next,
+         [&] { launch_kernels(operation); });
+  builder.CreateBr(next);
+  builder.SetInsertPoint(next);
+}
+
+void Launches::multiply(const ir::Operation& product) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  const analysis::Epilogue epilogue = analysis::epilogue_of(emitter_.source(), product);
+  Words words{emitter_.integer(static_cast<std::int64_t>(product.made_type().dtype)),
+              emitter_.integer((epilogue.bias != nullptr ? cuda::add_bias : 0) |
+                               (epilogue.tanh_gelu ? cuda::tanh_gelu : 0)),
+              epilogue.bias != nullptr ? emitter_.data(*epilogue.bias) : emitter_.null()};
+  std::ranges::copy(matmul_words(emitter_, product), std::back_inserter(words));
+  llvm::Value* outcome = emitter_.call("hostjit_cuda_matmul", builder.getInt32Ty(),
+                                       {emitter_.context(), emitter_.argument_block(words)});
+  emitter_.fail_if(builder.CreateIsNeg(outcome), "matmul failed");
+  interface_.has_products = true;
+  epilogue_ = epilogue.operation;
+  outcome_ = emitter_.keep(outcome);
+}
+
+void Launches::branch(llvm::Value* condition, llvm::BasicBlock* next,
+                      const std::function<void()>& body) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  llvm::BasicBlock* taken = emitter_.new_block("taken");
+  llvm::BasicBlock* passed = emitter_.new_block("passed");
+  builder.CreateCondBr(condition, taken, passed);
+  builder.SetInsertPoint(taken);
+  emitter_.conditionally(body);
+  builder.CreateBr(next);
+  builder.SetInsertPoint(passed);
+}
+
+void Launches::launch_kernels(const ir::Operation& operation) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  const std::vector<GpuPlan> plans = kernels_.add(emitter_.source(), operation);
+  interface_.gpu_kernels.resize(kernels_.names().size());
+  const std::int64_t code = add_kernel_failures(operation);
+  const auto follow = [&](const GpuPlan& plan) {
+    for (const GpuLaunch& each : plan.launches) {
+      launch(operation, each, code);
+    }
+  };
+  if (plans.size() == 1) {
+    return follow(plans.front());
+  }
+  llvm::BasicBlock* next = emitter_.new_block("next");
+  emitter_.conditionally([&] {
+    for (const GpuPlan& plan : std::span(plans).first(plans.size() - 1)) {
+      branch(allows(plan), next, [&] { follow(plan); });
+    }
+    follow(plans.back());
+  });
+  builder.CreateBr(next);
+  builder.SetInsertPoint(next);
+}
+
+llvm::Value* Launches::allows(const GpuPlan& plan) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  // One test for each alignment, on all of its addresses or-ed together.
+  std::map<std::int64_t, llvm::Value*> addresses;
+  for (const auto& [tensor, bytes] : plan.aligned) {
+    llvm::Value* address = builder.CreatePtrToInt(emitter_.data(*tensor), builder.getInt64Ty());
+    llvm::Value*& all = addresses[bytes];
+    all = all != nullptr ? builder.CreateOr(all, address) : address;
+  }
+  Words conditions;
+  conditions.reserve(addresses.size() + plan.at_most.size());
+  for (const auto& [bytes, all] : addresses) {
+    conditions.push_back(builder.CreateIsNull(builder.CreateAnd(all, emitter_.integer(bytes - 1))));
+  }
+  for (const auto& [left, right] : plan.at_most) {
+    llvm::Value* first = emitter_.size(left);
+    conditions.push_back(builder.CreateICmpSLE(first, emitter_.size(right)));
+  }
+  return conditions.empty() ? builder.getTrue() : builder.CreateAnd(conditions);
+}
+
+std::int64_t Launches::add_kernel_failures(const ir::Operation& operation) {
+  std::vector<Failure>& failures = interface_.kernel_failures;
+  const std::int64_t code = 4 * std::ssize(failures);
+  const auto indexing = failure_for(emitter_.source(), operation, runtime::index_out_of_range);
+  const auto division = failure_for(emitter_.source(), operation, runtime::division_by_zero);
+  if (const auto& either = indexing ? indexing : division) {
+    failures.push_back(*either);
+    failures.push_back(division.value_or(*either));
+  }
+  return code;
+}
+
+llvm::Value* Launches::launcher_field(std::size_t offset) {
+  return emitter_.builder().CreateLoad(
+      emitter_.builder().getPtrTy(),
+      emitter_.context_field(offsetof(runtime::Context, gpu) + offset));
+}
+
+void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, std::int64_t code) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  const std::string& name = kernels_.names()[launch.kernel];
+  if (interface_.kernel_names[operation.id].empty()) {
+    interface_.kernel_names[operation.id] = name;
+  }
+  const auto issue = [&](llvm::Value* blocks) {
+    Words words;
+    words.reserve(launch.arguments.size() + 3);
+    for (const KernelArgument& argument : launch.arguments) {
+      words.push_back(word_of(emitter_, argument));
+    }
+    if (launch.uses_scratch) {
+      words.push_back(launcher_field(offsetof(cuda::Launcher, scratch)));
+    }
+    if (launch.may_fail) {
+      words.insert(words.end(),
+                   {launcher_field(offsetof(cuda::Launcher, status)), emitter_.integer(code)});
+    }
+    if (std::ssize(words) > cuda::max_kernel_words) {
+      emitter_.source().fail(operation.location,
+                             "this needs more arguments than a GPU kernel takes");
+    }
+    interface_.gpu_kernels[launch.kernel] = {name, words.size()};
+    // The driver takes the address of each parameter, and the one parameter is the block.
+    llvm::Value* block = emitter_.argument_block(words, 1);
+    llvm::Value* parameters = emitter_.word_at(block, words.size());
+    builder.CreateStore(block, parameters);
+
+    llvm::Type* pointer = builder.getPtrTy();
+    llvm::Value* one = builder.getInt32(1);
+    const Words arguments{
+        builder.CreateLoad(
+            pointer,
+            emitter_.word_at(launcher_field(offsetof(cuda::Launcher, kernels)), launch.kernel)),
+        builder.CreateTrunc(blocks, builder.getInt32Ty()),
+        one,
+        one,
+        builder.getInt32(static_cast<std::uint32_t>(launch.threads)),
+        one,
+        one,
+        builder.getInt32(0),
+        launcher_field(offsetof(cuda::Launcher, stream)),
+        parameters,
+        emitter_.null()};
+    llvm::Value* status = emitter_.call(launcher_field(offsetof(cuda::Launcher, launch)),
+                                        builder.getInt32Ty(), arguments);
+    emitter_.fail_if(builder.CreateIsNotNull(status),
+                     {Failure::Kind::launch, operation.location,
+                      "the kernel " + name + " could not be launched"},
+                     {status});
+  };
+  if (const auto blocks = launch.blocks.constant()) {
+    if (*blocks > 0) {
+      issue(emitter_.integer(std::min(*blocks, cuda::max_blocks)));
+    }
+    return;
+  }
+  llvm::Value* blocks = emitter_.size(launch.blocks);
+  llvm::BasicBlock* next = emitter_.new_block("next");
+  branch(builder.CreateICmpSGT(blocks, emitter_.integer(0)), next,
+         [&] { issue(emitter_.extreme(false, blocks, emitter_.integer(cuda::max_blocks))); });
+  builder.CreateBr(next);
+  builder.SetInsertPoint(next);
+}
+
+void Launches::move_element(const char* symbol, DType dtype, llvm::Value* host,
+                            llvm::Value* device) {
+  llvm::Value* status =
+      emitter_.call(symbol, emitter_.builder().getInt32Ty(),
+                    {emitter_.context(), host, device, emitter_.integer(size_of(dtype))});
+  emitter_.fail_if(emitter_.builder().CreateIsNotNull(status),
+                   "an element could not be moved between the host and the GPU");
+}
+
+llvm::Value* Launches::read(DType dtype, llvm::Value* address) {
+  llvm::Value* host = emitter_.argument_block({}, 1);
+  move_element("hostjit_cuda_read", dtype, host, address);
+  return host;
+}
+
+void Launches::write(DType dtype, llvm::Value* address,
+                     const std::function<void(llvm::Value*)>& fill) {
+  llvm::Value* host = emitter_.argument_block({}, 1);
+  fill(host);
+  move_element("hostjit_cuda_write", dtype, host, address);
+}
+
+}  // namespace hostjit::jit::host

@@ -1,0 +1,204 @@
+#include "runtime/cuda/graphs.hpp"
+
+#include <algorithm>
+
+namespace hostjit::runtime::cuda {
+namespace {
+
+constexpr std::size_t remembered_outlines = 256;
+// A full cache gives up an entry only after this many stretches without it. Capturing costs as much
+// as dozens of plain runs, so more outlines than fit must not take turns.
+constexpr std::uint64_t idle_before_eviction = 1024;
+
+}  // namespace
+
+// The graphs of one outline on one queue. New words go into a kernel's node. cuBLAS's nodes are
+// opaque, so a product whose addresses have changed is left out from then on, and issued plainly
+// between the graphs of what comes before and after it.
+class Graphs::Replay {
+ public:
+  Replay(const Stretch& stretch, std::uint64_t queue)
+      : queue_(queue), frozen_(stretch), changes_(stretch.size()), nodes_(stretch.size()) {}
+
+  bool serves(const Stretch& stretch, std::uint64_t queue) const {
+    return queue == queue_ && frozen_.has_outline_of(stretch);
+  }
+
+  void issue(Stretch& stretch, const Destination& to) {
+    if (note_moved_products(stretch) || !captured_) {
+      capture(stretch, to);
+    }
+    std::size_t next = 0;
+    for (const Piece& piece : pieces_) {
+      for (; next < piece.begin; ++next) {
+        stretch.issue(next, to.stream, to.blas);
+      }
+      for (; next < piece.end; ++next) {
+        update(piece, next, stretch);
+      }
+      driver().launch_graph(piece.instance.get(), to.stream);
+    }
+    for (; next < stretch.size(); ++next) {
+      stretch.issue(next, to.stream, to.blas);
+    }
+  }
+
+ private:
+  // One move may be the arena's growing, which is no reason to leave every product out for good.
+  static constexpr int max_changes = 2;
+
+  struct Piece {
+    std::size_t begin;
+    std::size_t end;
+    Owned graph;  // kept for its nodes, by which the instance's are named
+    Owned instance;
+  };
+
+  bool is_left_out(std::size_t position) const { return changes_[position] >= max_changes; }
+
+  bool note_moved_products(Stretch& stretch) {
+    bool moved = false;
+    for (std::size_t position = 0; position < stretch.size(); ++position) {
+      if (std::holds_alternative<Gemm>(stretch[position]) && !is_left_out(position) &&
+          stretch[position] != frozen_[position]) {
+        ++changes_[position];
+        moved = true;
+      }
+    }
+    return moved;
+  }
+
+  void capture(Stretch& stretch, const Destination& to) {
+    captured_ = false;
+    pieces_.clear();
+    for (std::size_t position = 0; position < stretch.size(); ++position) {
+      frozen_[position] = stretch[position];
+      if (const auto* launch = std::get_if<KernelLaunch>(&stretch[position])) {
+        std::ranges::copy(stretch.words_of(*launch), frozen_.words_of(*launch).begin());
+      }
+    }
+    // The legacy stream cannot capture, and the caller's may be in use on other threads.
+    const Owned stream = to.gpu.new_stream();
+    const std::scoped_lock lock(to.gpu.capture_mutex());
+    for (std::size_t begin = 0, end = 0; begin < stretch.size(); begin = ++end) {
+      while (end < stretch.size() && !is_left_out(end)) {
+        ++end;
+      }
+      if (end - begin >= min_commands) {
+        pieces_.push_back(capture_piece(begin, end, stream.get(), to));
+      }
+    }
+    captured_ = true;
+  }
+
+  Piece capture_piece(std::size_t begin, std::size_t end, Stream stream, const Destination& to) {
+    const Driver& api = driver();
+    api.begin_capture(stream, capture_thread_local);
+    std::exception_ptr failure;
+    try {
+      for (std::size_t position = begin; position < end; ++position) {
+        frozen_.issue(position, stream, to.blas);
+        if (std::holds_alternative<KernelLaunch>(frozen_[position])) {
+          nodes_[position] = last_node(stream);
+        }
+      }
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    // A capture must be ended even after a failure.
+    Handle graph = nullptr;
+    const int status = api.end_capture.unchecked()(stream, &graph);
+    Piece piece{begin, end, {graph, {&to.gpu, &api.destroy_graph}}};
+    if (to.blas != nullptr) {
+      to.blas->forget_stream();
+    }
+    if (failure) {
+      std::rethrow_exception(failure);
+    }
+    api.end_capture.check(status);
+    Handle instance = nullptr;
+    api.instantiate(&instance, graph, 0);
+    piece.instance = {instance, {&to.gpu, &api.destroy_instance}};
+    return piece;
+  }
+
+  static Handle last_node(Stream stream) {
+    int status = 0;
+    const Handle* nodes = nullptr;
+    std::size_t count = 0;
+    driver().capture_info(stream, &status, nullptr, nullptr, &nodes, &count);
+    if (count != 1) {
+      throw RunError("a captured launch did not leave one node of the graph; turn graphs off");
+    }
+    return nodes[0];
+  }
+
+  void update(const Piece& piece, std::size_t position, Stretch& stretch) {
+    const auto* launch = std::get_if<KernelLaunch>(&stretch[position]);
+    if (launch == nullptr) {
+      return;
+    }
+    const std::span words = stretch.words_of(*launch);
+    if (std::ranges::equal(words, frozen_.words_of(*launch))) {
+      return;
+    }
+    void* parameter = words.data();
+    const KernelNode node{.function = launch->kernel->function,
+                          .grid = {launch->blocks, 1, 1},
+                          .block = {launch->threads, 1, 1},
+                          .parameters = &parameter};
+    driver().set_kernel_node(piece.instance.get(), nodes_[position], &node);
+    std::ranges::copy(words, frozen_.words_of(*launch).begin());
+  }
+
+  std::uint64_t queue_;
+  Stretch frozen_;  // what the instances hold now
+  std::vector<int> changes_;
+  std::vector<Handle> nodes_;
+  std::vector<Piece> pieces_;
+  bool captured_ = false;
+};
+
+Graphs::Graphs() = default;
+
+Graphs::~Graphs() = default;
+
+void Graphs::issue(Stretch& stretch, const Destination& destination) {
+  if (const auto replay =
+          stretch.size() >= min_commands ? replay_for(stretch, destination.queue) : nullptr) {
+    return replay->issue(stretch, destination);
+  }
+  for (std::size_t position = 0; position < stretch.size(); ++position) {
+    stretch.issue(position, destination.stream, destination.blas);
+  }
+}
+
+std::shared_ptr<Graphs::Replay> Graphs::replay_for(const Stretch& stretch, std::uint64_t queue) {
+  const std::uint64_t key = stretch.outline_hash() + queue;
+  const std::scoped_lock lock(mutex_);
+  ++clock_;
+  for (Entry& entry : entries_) {
+    // Another queue's replay may be changing, but not its number, which is compared first.
+    if (entry.key == key && entry.replay->serves(stretch, queue)) {
+      entry.last_use = clock_;
+      return entry.replay;
+    }
+  }
+  if (std::ranges::find(seen_once_, key) == seen_once_.end()) {
+    seen_once_.push_back(key);
+    if (seen_once_.size() > remembered_outlines) {
+      seen_once_.pop_front();
+    }
+    return nullptr;
+  }
+  if (entries_.size() == capacity) {
+    const auto oldest = std::ranges::min_element(entries_, {}, &Entry::last_use);
+    if (clock_ - oldest->last_use < idle_before_eviction) {
+      return nullptr;
+    }
+    entries_.erase(oldest);
+  }
+  return entries_.emplace_back(Entry{key, clock_, std::make_shared<Replay>(stretch, queue)}).replay;
+}
+
+}  // namespace hostjit::runtime::cuda

@@ -1,0 +1,204 @@
+#include "runtime/cuda/queue.hpp"
+
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "runtime/abi.hpp"
+
+namespace hostjit::runtime::cuda {
+namespace {
+
+// A long loop starts the device this soon, and its graphs stay small.
+constexpr std::size_t max_stretch = 1024;
+
+std::uint64_t next_number() {
+  static std::atomic<std::uint64_t> count = 0;
+  return ++count;
+}
+
+template <typename Number>
+Number read_as(const void* host) {
+  Number number{};
+  std::memcpy(&number, host, sizeof(number));
+  return number;
+}
+
+}  // namespace
+
+// Device memory in the order of the queue's stream. Results keep it, and release from any thread.
+class Queue::Memory : public Allocator {
+ public:
+  Memory(Queue& queue, std::shared_ptr<Allocator> embedders)
+      : queue_(queue),
+        gpu_(queue.gpu()),
+        device_(gpu_.device()),
+        stream_(queue.stream()),
+        embedders_(std::move(embedders)) {}
+
+  void* allocate(const Request& request) noexcept override {
+    if (embedders_ != nullptr) {
+      return embedders_->allocate(placed(request));
+    }
+    void* memory = nullptr;
+    queue_.attempt(
+        [&] { memory = gpu_.allocate(static_cast<std::int64_t>(request.bytes), stream_); });
+    return memory;
+  }
+
+  void release(void* memory, const Request& request) noexcept override {
+    if (caller == std::this_thread::get_id()) {
+      // Recorded work may use it.
+      queue_.attempt([&] { queue_.flush(); });
+    }
+    if (embedders_ != nullptr) {
+      embedders_->release(memory, placed(request));
+    } else {
+      const bool is_idle = retiring == std::this_thread::get_id();
+      gpu_.clean_up([&] { gpu_.free(memory, is_idle ? gpu_.own_stream() : stream_); });
+    }
+  }
+
+  // The thread whose call has the queue.
+  std::atomic<std::thread::id> caller;
+  // The thread that is destroying the queue, whose stream may be long gone.
+  std::atomic<std::thread::id> retiring;
+
+ private:
+  Request placed(const Request& request) const {
+    return {request.bytes, request.alignment, device_, stream_};
+  }
+
+  Queue& queue_;  // only for `caller`
+  const Gpu& gpu_;
+  Device device_;
+  Stream stream_;
+  std::shared_ptr<Allocator> embedders_;
+};
+
+Queue::Queue(const Purpose& purpose, Stream stream, std::shared_ptr<Allocator> allocator)
+    : purpose_(purpose),
+      number_(next_number()),
+      stream_(stream),
+      finished_(gpu().new_event()),
+      scratch_(gpu().allocate_lasting(scratch_bytes)),
+      memory_(std::make_shared<Memory>(*this, std::move(allocator))),
+      workspace_(std::make_unique<Workspace>(memory_)) {}
+
+Queue::~Queue() {
+  gpu().clean_up([&] { driver().wait_for_event(finished_.get()); });
+  memory_->retiring = std::this_thread::get_id();
+  workspace_.reset();
+  memory_->retiring = std::thread::id();
+}
+
+Launcher Queue::begin_call(const KernelTable& table, Graphs* graphs, bool tf32) {
+  memory_->caller = std::this_thread::get_id();
+  graphs_ = graphs;
+  tf32_ = tf32;
+  failure_ = nullptr;
+  if (graphs != nullptr) {
+    return {record, table.records.data(), this, scratch_.get(), nullptr, this};
+  }
+  return {
+      driver().launch.unchecked(), table.functions.data(), stream_, scratch_.get(), nullptr, this};
+}
+
+void Queue::end_call() noexcept {
+  attempt([&] { flush(); });
+  const auto mark = [&] { driver().record_event(finished_.get(), stream_); };
+  if (!attempt(mark)) {
+    // The event may not stand for this call's work.
+    gpu().clean_up([&] { driver().wait_for_stream(stream_); });
+  }
+  memory_->caller = std::thread::id();
+  graphs_ = nullptr;
+}
+
+Blas& Queue::blas() { return blas_ ? *blas_ : blas_.emplace(gpu()); }
+
+int Queue::record(void* kernel, unsigned blocks, unsigned /*grid_y*/, unsigned /*grid_z*/,
+                  unsigned threads, unsigned /*block_y*/, unsigned /*block_z*/,
+                  unsigned /*shared_bytes*/, void* queue, void** parameters, void** /*extra*/) {
+  auto& self = *static_cast<Queue*>(queue);
+  return self.attempt([&] {
+    self.launch(*static_cast<const Kernel*>(kernel), blocks, threads,
+                static_cast<const std::int64_t*>(parameters[0]));
+  })
+             ? 0
+             : 1;
+}
+
+void Queue::launch(const Kernel& kernel, unsigned blocks, unsigned threads,
+                   const std::int64_t* words) {
+  stretch_.add(kernel, blocks, threads, words);
+  flush_if_due();
+}
+
+void Queue::multiply(const Gemm& gemm) {
+  Blas& handles = blas();
+  if (graphs_ == nullptr) {
+    return handles.multiply(gemm, stream_);
+  }
+  stretch_.add(gemm);
+  flush_if_due();
+}
+
+void Queue::flush_if_due() {
+  if (graphs_ == nullptr || stretch_.size() >= max_stretch) {
+    flush();
+  }
+}
+
+void Queue::flush() {
+  if (stretch_.size() == 0) {
+    return;
+  }
+  // Nothing is issued twice, even after a failure.
+  const std::unique_ptr<Stretch, void (*)(Stretch*)> clear(&stretch_,
+                                                           [](Stretch* done) { done->clear(); });
+  if (graphs_ != nullptr) {
+    graphs_->issue(stretch_, {gpu(), number_, stream_, blas_ ? &*blas_ : nullptr});
+  } else {
+    stretch_.issue(0, stream_, nullptr);
+  }
+}
+
+void Queue::wait() {
+  flush();
+  driver().wait_for_stream(stream_);
+}
+
+std::int32_t hostjit_cuda_read(Context* context, void* host, const void* device,
+                               std::int64_t bytes) {
+  Queue& queue = *context->gpu.queue;
+  const bool read = queue.attempt([&] {
+    queue.flush();
+    driver().download(host, device, static_cast<std::size_t>(bytes), queue.stream());
+    queue.wait();
+  });
+  // What a failed kernel left must not steer the host.
+  return read && (context->gpu.status == nullptr || *context->gpu.status == 0) ? 0 : 1;
+}
+
+// Unlike a copy from pageable memory, a fill is promised not to wait.
+std::int32_t hostjit_cuda_write(Context* context, const void* host, void* device,
+                                std::int64_t bytes) {
+  Queue& queue = *context->gpu.queue;
+  const bool written = queue.attempt([&] {
+    queue.flush();
+    if (bytes == 1) {
+      driver().set_8(device, read_as<std::uint8_t>(host), 1, queue.stream());
+    } else if (bytes == 2) {
+      driver().set_16(device, read_as<std::uint16_t>(host), 1, queue.stream());
+    }
+    for (std::int64_t offset = 0; offset + 4 <= bytes; offset += 4) {
+      driver().set_32(static_cast<std::byte*>(device) + offset,
+                      read_as<std::uint32_t>(static_cast<const std::byte*>(host) + offset), 1,
+                      queue.stream());
+    }
+  });
+  return written ? 0 : 1;
+}
+
+}  // namespace hostjit::runtime::cuda

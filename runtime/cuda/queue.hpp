@@ -1,0 +1,96 @@
+// All that one call holds on a GPU. A queue serves one stream for good, so the next call may take
+// it at once: the stream orders its work behind that of the last.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/cuda/abi.hpp"
+#include "runtime/cuda/graphs.hpp"
+#include "runtime/workspace.hpp"
+
+namespace hostjit::runtime::cuda {
+
+// The kernels of a compiled function, as the driver and as the recorder name them.
+struct KernelTable {
+  std::vector<Kernel> kernels;
+  std::vector<void*> functions;
+  std::vector<void*> records;
+};
+
+// All but the destructor need a `Gpu::Scope`.
+class Queue {
+ public:
+  // What a call needs its queue to be for.
+  struct Purpose {
+    Gpu* gpu;
+    std::uint64_t stream_id;  // unlike a handle, never used again
+    const Allocator* allocator;
+
+    friend bool operator==(const Purpose&, const Purpose&) = default;
+  };
+
+  // A null allocator stands for the device's pool.
+  Queue(const Purpose& purpose, Stream stream, std::shared_ptr<Allocator> allocator);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  // Waits for the work of its calls.
+  ~Queue();
+
+  const Purpose& purpose() const { return purpose_; }
+  Gpu& gpu() const { return *purpose_.gpu; }
+  Stream stream() const { return stream_; }
+  Workspace& workspace() { return *workspace_; }
+  std::int64_t idle_bytes() const { return workspace_->idle_bytes(); }
+  // Follows the work of every call that has ended.
+  const std::shared_ptr<void>& finished() const { return finished_; }
+
+  // With null `graphs`, work is issued as it comes.
+  Launcher begin_call(const KernelTable& table, Graphs* graphs, bool tf32);
+  void end_call() noexcept;
+
+  bool allows_tf32() const { return tf32_; }
+  Blas& blas();
+  void launch(const Kernel& kernel, unsigned blocks, unsigned threads, const std::int64_t* words);
+  void multiply(const Gemm& gemm);
+  // Issues what has been recorded. It must come before any other use of the stream.
+  void flush();
+  void wait();
+
+  // Runs work for compiled code, which no exception may cross. The first failure is kept.
+  template <typename Work>
+  bool attempt(const Work& work) noexcept {
+    try {
+      work();
+    } catch (...) {
+      failure_ = failure_ ? failure_ : std::current_exception();
+    }
+    return !failure_;
+  }
+  const std::exception_ptr& failure() const { return failure_; }
+
+ private:
+  class Memory;
+
+  static Launch record;
+  void flush_if_due();
+
+  Purpose purpose_;
+  std::uint64_t number_;
+  Stream stream_;
+  std::shared_ptr<void> finished_;
+  std::shared_ptr<void> scratch_;
+  std::shared_ptr<Memory> memory_;
+  std::unique_ptr<Workspace> workspace_;
+  std::optional<Blas> blas_;
+  Stretch stretch_;
+
+  Graphs* graphs_ = nullptr;
+  bool tf32_ = false;
+  std::exception_ptr failure_;
+};
+
+}  // namespace hostjit::runtime::cuda

@@ -1,0 +1,54 @@
+// Launches and products that have been recorded but not issued: a stretch of a call in which the
+// host reads nothing from the device.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "runtime/cuda/gemm.hpp"
+#include "runtime/cuda/module.hpp"
+
+namespace hostjit::runtime::cuda {
+
+struct KernelLaunch {
+  const Kernel* kernel;
+  unsigned blocks;
+  unsigned threads;
+  std::size_t first_word;
+
+  friend bool operator==(const KernelLaunch&, const KernelLaunch&) = default;
+};
+
+class Stretch {
+ public:
+  using Command = std::variant<KernelLaunch, Gemm>;
+
+  void add(const Kernel& kernel, unsigned blocks, unsigned threads, const std::int64_t* words);
+  void add(const Gemm& gemm);
+  void clear();
+
+  std::size_t size() const { return commands_.size(); }
+  Command& operator[](std::size_t position) { return commands_[position]; }
+  std::span<std::int64_t> words_of(const KernelLaunch& launch) {
+    return std::span(words_).subspan(launch.first_word, launch.kernel->words);
+  }
+
+  // The *outline* is the kernels, their grids and the shapes of the products: all but the words and
+  // the addresses.
+  std::uint64_t outline_hash() const { return hash_; }
+  bool has_outline_of(const Stretch& other) const;
+
+  // `blas` may be null if the command is a launch.
+  void issue(std::size_t position, Stream stream, Blas* blas);
+
+ private:
+  void mix(std::uint64_t number);
+
+  std::vector<Command> commands_;
+  std::vector<std::int64_t> words_;
+  std::uint64_t hash_ = 0;
+};
+
+}  // namespace hostjit::runtime::cuda
