@@ -4,8 +4,11 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 
+#include <algorithm>
 #include <unordered_map>
+#include <utility>
 
+#include "jit/gpu/lane0.hpp"
 #include "jit/gpu/pointwise.hpp"
 #include "jit/gpu/rows.hpp"
 #include "jit/gpu/target.hpp"
@@ -49,6 +52,9 @@ class GpuKernels::State {
   explicit State(int architecture) : target_(architecture) { target_.prepare(module_); }
 
   std::vector<GpuPlan> add(const ir::Function& function, const ir::Operation& operation) {
+    if (operation.opcode == ir::Opcode::lane0) {
+      return {add_lane0(function, operation)};
+    }
     const kernel::Kernel kernel = kernel::lower(function, operation);
     if (kernel.product) {
       function.fail(operation.location, "a GPU kernel cannot hold a matrix product");
@@ -82,7 +88,7 @@ class GpuKernels::State {
     verify();
 #endif
     target_.optimize(module_);
-    return target_.ptx(module_);
+    return target_.ptx(module_) + regions_;
   }
 
   std::string llvm_text() {
@@ -101,6 +107,25 @@ class GpuKernels::State {
     int threads;
     bool wide;
   };
+
+  GpuPlan add_lane0(const ir::Function& function, const ir::Operation& operation) {
+    const kernel::Lane0Kernel kernel = kernel::lower_lane0(function, operation);
+    const std::string text = kernel::to_string(kernel.region);
+    GpuLaunch launch{.arguments = gpu::words_of(kernel),
+                     .blocks = kernel.blocks,
+                     .threads = kernel.warps * kernel::warp_size,
+                     .may_fail = std::ranges::any_of(
+                         kernel.region.steps, [](const auto& step) { return step.may_fail(); })};
+    launch.kernel = find_or_emit(function, operation, launch,
+                                 {fmt::format("{} {} {}", kernel.has_rows, kernel.warps, text),
+                                  "lane0", launch.threads, false},
+                                 [&](gpu::Thread& thread) {
+                                   gpu::emit_lane0_kernel(thread, kernel);
+                                   regions_ += fmt::format("\n/* kernel{}_lane0 runs\n{}*/\n",
+                                                           names_.size(), text);
+                                 });
+    return {{}, {}, {std::move(launch)}};
+  }
 
   std::size_t find_or_emit(const ir::Function& function, const ir::Operation& operation,
                            const GpuLaunch& launch, const Description& description,
@@ -140,6 +165,7 @@ class GpuKernels::State {
   llvm::LLVMContext context_;
   llvm::Module module_{"kernels", context_};
   std::vector<std::string> names_;
+  std::string regions_;  // the program's lane-0 regions, as comments for the PTX
   std::unordered_map<std::string, std::size_t> positions_;  // by key
 };
 

@@ -1,5 +1,7 @@
 #include "jit/gpu/lane0.hpp"
 
+#include <algorithm>
+
 #include "jit/gpu/rows.hpp"
 #include "jit/kernels/elements.hpp"
 
@@ -11,7 +13,8 @@ using llvm::Value;
 using Role = Lane0Buffer::Role;
 
 // Arguments are read where they lie. All else is private until the last step is done.
-void run_steps(Thread& thread, const kernel::Lane0Region& region, const Lane0Memory& memory) {
+void run_steps(Thread& thread, const kernel::Lane0Region& region, const Lane0Memory& memory,
+               const Carried& scalars) {
   llvm::IRBuilder<>& builder = thread.builder;
   const auto element_of = [&](std::size_t buffer) {
     return memory_type(builder.getContext(), region.buffers[buffer].dtype);
@@ -30,9 +33,12 @@ void run_steps(Thread& thread, const kernel::Lane0Region& region, const Lane0Mem
       if (const ir::Size* literal = std::get_if<ir::Size>(&argument)) {
         return builder.getInt64(static_cast<std::uint64_t>(literal->constant().value_or(0)));
       }
-      const auto& place = region.place_of(std::get<const ir::Value*>(argument));
-      return builder.CreateGEP(element_of(place.buffer), starts[place.buffer],
-                               thread.index(place.offset));
+      const ir::Value* value = std::get<const ir::Value*>(argument);
+      if (!value->is_tensor()) {
+        return *(scalars.begin() +
+                 (std::ranges::find(region.scalars, value) - region.scalars.begin()));
+      }
+      return starts[region.buffer_of(value)];
     });
   }
   for (const std::size_t result : region.with_role(Role::result)) {
@@ -41,6 +47,40 @@ void run_steps(Thread& thread, const kernel::Lane0Region& region, const Lane0Mem
       builder.CreateStore(
           builder.CreateLoad(element, builder.CreateGEP(element, starts[result], index)),
           builder.CreateGEP(element, memory.start(result), index));
+    });
+  }
+}
+
+// The lanes of a warp copy one row of a tensor to or from its buffer.
+void transfer_row(Thread& thread, const kernel::Lane0Kernel& kernel, Role role, Value* row,
+                  const Lane0Memory& memory) {
+  llvm::IRBuilder<>& builder = thread.builder;
+  Value* width = thread.index(kernel::warp_size);
+  Value* lane = builder.CreateURem(thread.thread_index(), width);
+  std::size_t next_word = 1;
+  for (const auto& transfer : kernel.transfers) {
+    const Lane0Buffer& buffer = kernel.region.buffers[transfer.buffer];
+    const std::size_t word = std::exchange(next_word, next_word + 1 + buffer.shape.size());
+    if (buffer.role != role) {
+      continue;
+    }
+    Carried extents;
+    for (const std::int64_t extent : buffer.shape) {
+      extents.push_back(thread.index(extent));
+    }
+    thread.loop(lane, thread.index(buffer.element_count()), width, [&](Value* index) {
+      const Carried coordinates = thread.split(index, extents);
+      llvm::Type* element = memory_type(builder.getContext(), buffer.dtype);
+      Value* global = thread.address(word);
+      for (std::size_t dim = 0; dim < coordinates.size(); ++dim) {
+        Value* steps = dim == 0 && kernel.has_rows ? row : thread.to_word(coordinates[dim]);
+        global = builder.CreateGEP(element, global,
+                                   builder.CreateMul(steps, thread.word(word + 1 + dim)));
+      }
+      Value* shared = builder.CreateGEP(element, memory.start(transfer.buffer), index);
+      const bool enters = role == Role::argument;
+      builder.CreateStore(builder.CreateLoad(element, enters ? global : shared),
+                          enters ? shared : global);
     });
   }
 }
@@ -81,9 +121,49 @@ Lane0Memory emit_lane0(Thread& thread, const kernel::Lane0Region& region, const 
     fill(memory);
     thread.barrier(group.scope);
   }
-  thread.when(group.is_lane0, [&] { run_steps(thread, region, memory); });
+  thread.when(group.is_lane0, [&] { run_steps(thread, region, memory, group.scalars); });
   thread.barrier(group.scope);
   return memory;
+}
+
+std::vector<kernel::Argument> words_of(const kernel::Lane0Kernel& kernel) {
+  std::vector<kernel::Argument> words{kernel.rows};
+  for (const auto& transfer : kernel.transfers) {
+    words.emplace_back(transfer.tensor);
+    std::ranges::copy(transfer.tensor->type.strides, std::back_inserter(words));
+  }
+  std::ranges::copy(kernel.scalars, std::back_inserter(words));
+  return words;
+}
+
+void emit_lane0_kernel(Thread& thread, const kernel::Lane0Kernel& kernel) {
+  llvm::IRBuilder<>& builder = thread.builder;
+  Value* width = thread.index(kernel::warp_size);
+  Lane0Group warp{
+      .scope = Thread::Scope::warp,
+      .max_count = kernel.warps,
+      .number = builder.CreateUDiv(thread.thread_index(), width),
+      .is_lane0 = builder.CreateIsNull(builder.CreateURem(thread.thread_index(), width))};
+  const std::size_t end = words_of(kernel).size();
+  for (std::size_t word = end - kernel.scalars.size(); word < end; ++word) {
+    warp.scalars.push_back(thread.word(word));
+  }
+  const auto emit_row = [&](Value* row) {
+    const Lane0Memory memory =
+        emit_lane0(thread, kernel.region, warp, [&](const Lane0Memory& empty) {
+          transfer_row(thread, kernel, Role::argument, row, empty);
+        });
+    transfer_row(thread, kernel, Role::result, row, memory);
+  };
+  if (!kernel.has_rows) {
+    emit_row(nullptr);
+    return;
+  }
+  const auto in_warps = [&](Value* blocks) {
+    return thread.to_word(builder.CreateNUWMul(blocks, thread.index(kernel.warps)));
+  };
+  thread.loop(builder.CreateNUWAdd(in_warps(thread.block_index()), thread.to_word(warp.number)),
+              thread.word(0), in_warps(thread.grid_size()), emit_row);
 }
 
 }  // namespace hostjit::jit::gpu

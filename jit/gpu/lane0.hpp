@@ -12,6 +12,7 @@ struct Lane0Group {
   std::int64_t max_count;  // in a block
   llvm::Value* number;
   llvm::Value* is_lane0;
+  Carried scalars = {};  // the words for the region's
 };
 
 // A group's arguments and results, by their positions among the region's buffers.
@@ -34,5 +35,9 @@ class Lane0Memory {
 // read the results, until shared memory is claimed again.
 Lane0Memory emit_lane0(Thread& thread, const kernel::Lane0Region& region, const Lane0Group& group,
                        llvm::function_ref<void(const Lane0Memory&)> fill);
+
+// The number of rows; each transfer's address and strides; the scalars.
+std::vector<kernel::Argument> words_of(const kernel::Lane0Kernel& kernel);
+void emit_lane0_kernel(Thread& thread, const kernel::Lane0Kernel& kernel);
 
 }  // namespace hostjit::jit::gpu

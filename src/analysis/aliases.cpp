@@ -4,6 +4,7 @@
 
 #include "analysis/disjoint_sets.hpp"
 #include "ir/declaration.hpp"
+#include "ir/groups.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 using ir::Opcode;
 
 bool makes_buffer(const ir::Value& value) {
-  return value.is(Opcode::alloc) || value.is(Opcode::fused) || is_new_external_result(value) ||
+  return value.is(Opcode::alloc) || ir::comes_from_group(value) || is_new_external_result(value) ||
          (value.producer != nullptr && value.producer->info().computes());
 }
 
@@ -61,7 +62,7 @@ void Aliases::add_flows(const ir::Operation& operation) {
     if (operation.opcode == Opcode::while_) {
       flow(carried, operation.blocks.back()->carried());
     }
-  } else if (operation.opcode != Opcode::fused) {
+  } else if (!ir::is_group(operation.opcode)) {
     for (const ir::Block* block : operation.blocks) {
       flow(block->terminator().operands, operation.results);
     }
@@ -163,7 +164,7 @@ const ir::Value& without_views(const ir::Value& value) {
 
 void for_each_read(const ir::Operation& operation,
                    const std::function<void(const ir::Value&)>& visit) {
-  const ir::Block* body = operation.opcode == Opcode::fused ? operation.blocks.front() : nullptr;
+  const ir::Block* body = ir::is_group(operation.opcode) ? operation.blocks.front() : nullptr;
   for (const ir::Operation* member : body != nullptr ? body->operations : std::vector{&operation}) {
     for (const ir::Value* operand : member->operands) {
       if (operand->is_tensor() && operand->block != body) {

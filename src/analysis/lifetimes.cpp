@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "ir/groups.hpp"
 #include "runtime/abi.hpp"
 
 namespace hostjit::analysis {
@@ -44,7 +45,7 @@ ir::Values reach(ir::Values start, const Aliases& aliases, const ir::Operation* 
 
 // A use inside a loop that the buffer comes into from outside may recur until that loop ends.
 std::int64_t time_after(const ir::Operation& user, const ir::Operation& alloc) {
-  std::int64_t end = user.parent->parent != nullptr && user.parent->parent->opcode == Opcode::fused
+  std::int64_t end = user.parent->parent != nullptr && ir::is_group(user.parent->parent->opcode)
                          ? user.parent->parent->end_id
                          : user.end_id;
   for (const ir::Operation* loop = innermost_loop(user); loop != nullptr && !loop->contains(alloc);

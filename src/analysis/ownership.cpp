@@ -7,6 +7,7 @@
 #include "analysis/references.hpp"
 #include "hostjit/error.hpp"
 #include "ir/declaration.hpp"
+#include "ir/groups.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -103,7 +104,7 @@ class Verifier {
       return;
     }
     for (const ir::Block* block : operation.blocks) {
-      if (operation.opcode != Opcode::fused) {
+      if (!ir::is_group(operation.opcode)) {
         walk(*block);
         continue;
       }

@@ -4,6 +4,7 @@
 
 #include "analysis/disjoint_sets.hpp"
 #include "ir/declaration.hpp"
+#include "ir/groups.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -75,9 +76,10 @@ void References::seed() {
     if (value.is(Opcode::alloca)) {
       facts.stack = &value;
     }
-    facts.heap = value.is_tensor() && (value.is(Opcode::alloc) || value.is(Opcode::retain) ||
-                                       value.is(Opcode::fused) || is_new_external_result(value) ||
-                                       (producer != nullptr && producer->info().computes()));
+    facts.heap =
+        value.is_tensor() &&
+        (value.is(Opcode::alloc) || value.is(Opcode::retain) || ir::comes_from_group(value) ||
+         is_new_external_result(value) || (producer != nullptr && producer->info().computes()));
     if (is_never_freed(value)) {
       facts.shared_with = &value;
     }
@@ -111,7 +113,7 @@ const ir::Value* References::receiver(const ir::Operation& operation, std::size_
   if (operation.is_loop()) {
     return operation.results[operand - (operation.operands.size() - operation.results.size())];
   }
-  if (operation.opcode == Opcode::yield && operation.parent->parent->opcode != Opcode::fused) {
+  if (operation.opcode == Opcode::yield && !ir::is_group(operation.parent->parent->opcode)) {
     return operation.parent->parent->results[operand];
   }
   return nullptr;

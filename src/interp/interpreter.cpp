@@ -8,6 +8,7 @@
 #include "interp/frame.hpp"
 #include "interp/memory.hpp"
 #include "interp/step.hpp"
+#include "ir/groups.hpp"
 
 namespace hostjit::interp {
 namespace {
@@ -66,7 +67,7 @@ class Machine final : public Surroundings {
 
   Tensor new_tensor(const ir::Operation& operation, DType dtype, Extents shape) override {
     const ir::Operation* parent = operation.parent->parent;
-    const bool is_fused = parent != nullptr && parent->opcode == Opcode::fused;
+    const bool is_fused = parent != nullptr && ir::is_group(parent->opcode);
     return is_fused || !operation.outs.empty() ? memory_.scratch(dtype, shape)
                                                : memory_.counted(dtype, shape);
   }
@@ -301,6 +302,7 @@ class Machine final : public Surroundings {
         run_while(operation, data);
         break;
       case Opcode::fused:
+      case Opcode::lane0:
         run_fused(operation, data);
         break;
       default:

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/builder.hpp"
+#include "ir/groups.hpp"
 #include "ir/inference.hpp"
 
 namespace hostjit::ir {
@@ -66,7 +67,8 @@ void check_group(Inference& in, const Function& function, const Operation& group
   for (const Operation* member : std::span(body.operations).first(body.operations.size() - 1)) {
     if (!member->info().computes() || member->results.empty() || !member->result()->is_tensor()) {
       function.fail(member->location,
-                    "fused can hold only operations that compute a tensor, without out=");
+                    fmt::format("{} can hold only operations that compute a tensor, without out=",
+                                group.info().name));
     }
   }
   require_count(
@@ -75,11 +77,14 @@ void check_group(Inference& in, const Function& function, const Operation& group
   for (std::size_t position = 0; position < in.operand_count(); ++position) {
     const Value& value = in.operand(position);
     if (value.block != &body || std::ranges::count(in.operation().operands, &value) > 1) {
-      in.fail("fused must yield distinct values that it computes");
+      in.fail(fmt::format("{} must yield distinct values that it computes", group.info().name));
     }
     if (!group.outs.empty()) {
       in.require_destination(*group.outs[position], value.type);
     }
+  }
+  if (group.opcode == Opcode::lane0) {
+    check_lane0(function, group);
   }
 }
 
@@ -91,7 +96,7 @@ void Builder::begin(OperationSpec spec) {
   Inference in(*this, operation);
   // The compiler's own groups, and its branches around reshapes, may go two levels past the limit.
   const bool compilers =
-      operation.opcode == Opcode::fused ||
+      is_group(operation.opcode) ||
       (operation.opcode == Opcode::if_ && operation.operands.front()->is(Opcode::viewable));
   if (operation.callee == nullptr &&
       std::ssize(open_operations_) > max_nesting + (compilers ? 2 : 0)) {
@@ -157,7 +162,7 @@ void Builder::end_block(Values operands, Location location) {
     } else if (holder.is_loop()) {
       require_count(in, holder.initial_values().size(), "as many as the loop carries");
       check_carried(in, *function_, holder, 0);
-    } else if (holder.opcode == Opcode::fused) {
+    } else if (is_group(holder.opcode)) {
       check_group(in, *function_, holder);
     } else if (holder.blocks.size() == 2) {
       check_branches(in, holder.blocks.front()->terminator());

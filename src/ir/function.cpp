@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "hostjit/error.hpp"
+#include "ir/groups.hpp"
 
 namespace hostjit::ir {
 
@@ -30,11 +31,11 @@ std::int64_t OperationSpec::integer(std::string_view name, std::int64_t fallback
 }
 
 bool Operation::is_grouped() const {
-  return parent->parent != nullptr && parent->parent->opcode == Opcode::fused;
+  return parent->parent != nullptr && is_group(parent->parent->opcode);
 }
 
 std::vector<const Operation*> Operation::members() const {
-  return opcode == Opcode::fused ? blocks.front()->operations : std::vector{this};
+  return is_group(opcode) ? blocks.front()->operations : std::vector{this};
 }
 
 std::span<const Value* const> Operation::initial_values() const {

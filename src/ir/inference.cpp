@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/groups.hpp"
+
 namespace hostjit::ir {
 namespace {
 
@@ -72,7 +74,7 @@ void Inference::verify_form() const {
     refuse(operand_range(info), fmt::format("has {}", operand_count()));
   }
   const std::size_t most_outs = info.computes() ? 1 : 0;
-  if (operation_.outs.size() > most_outs && operation_.opcode != Opcode::fused &&
+  if (operation_.outs.size() > most_outs && !is_group(operation_.opcode) &&
       operation_.callee == nullptr) {
     fail(fmt::format("{} takes {} out=", name(), info.computes() ? "only one" : "no"));
   }

@@ -177,6 +177,7 @@ std::vector<OperationInfo> make_table() {
        {{"grid", K::sizes, required}, {"block", K::sizes, required}, {"shared", K::size}}},
 
       {O::fused, "fused", C::region, 0, 0},
+      {O::lane0, "lane0", C::region, 0, 0, nullptr, {{"rows", AttributeKind::boolean}}},
       {O::if_, "if", C::region, 1, 1},
       {O::for_, "for", C::region, 3, many},
       {O::while_, "while", C::region, 0, many},

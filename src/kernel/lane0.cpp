@@ -1,6 +1,7 @@
 #include "kernel/lane0.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 
 namespace hostjit::kernel {
@@ -59,8 +60,7 @@ class TeamRegion {
     const std::vector<std::int64_t> shape(for_each_warp ? 1 : 0, warps_);
     ir::Value& tensor = tensors_->emplace_back();
     tensor.type = ir::Type::dense(dtype, {shape.begin(), shape.end()});
-    region_.places.push_back({&tensor, region_.buffers.size(), 0});
-    region_.buffers.push_back({role, dtype, shape});
+    region_.buffers.push_back({role, dtype, shape, &tensor});
     return {&tensor, for_each_warp ? step_.reduced_axes() : 0, {0, for_each_warp ? 1 : 0}};
   }
 
@@ -86,8 +86,9 @@ std::vector<std::size_t> Lane0Region::with_role(Role role) const {
   return positions;
 }
 
-const Lane0Region::Place& Lane0Region::place_of(const ir::Value* tensor) const {
-  return *std::ranges::find(places, tensor, &Place::tensor);
+std::size_t Lane0Region::buffer_of(const ir::Value* tensor) const {
+  return static_cast<std::size_t>(std::ranges::find(buffers, tensor, &Lane0Buffer::tensor) -
+                                  buffers.begin());
 }
 
 SharedPlan plan_shared(const Lane0Region& region) {

@@ -39,6 +39,8 @@ class Decomposer : public Rewriter {
       copy(operation, std::move(spec));
     } else if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
+    } else if (operation.opcode == Opcode::lane0 && !target_.gpu) {
+      dissolve(operation);
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
@@ -105,6 +107,18 @@ class Decomposer : public Rewriter {
     builder().begin_block();
     builder().end_block({value(of_copy())}, operation.location);
     map(operation.result(), builder().end({operation.result()->name}).result());
+  }
+
+  // A CPU has no lanes to leave idle.
+  void dissolve(const Operation& region) {
+    const Values yielded = rewrite_block(*region.blocks.front());
+    for (std::size_t position = 0; position < yielded.size(); ++position) {
+      if (region.outs.empty()) {
+        map(region.results[position], yielded[position]);
+      } else {
+        add({Opcode::copy, {yielded[position]}, {}, {mapped(region.outs[position])}});
+      }
+    }
   }
 
   void concat(const Operation& operation) {

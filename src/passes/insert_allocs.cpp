@@ -2,6 +2,7 @@
 // unless it is read at the very indices that are written.
 #include "analysis/aliases.hpp"
 #include "analysis/domain.hpp"
+#include "ir/groups.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -17,12 +18,12 @@ class AllocInserter : public Rewriter {
  private:
   void rewrite(const Operation& operation) override {
     const Operation* holder = operation.parent->parent;
-    const bool computes = operation.opcode == Opcode::fused ||
+    const bool computes = is_group(operation.opcode) ||
                           (operation.info().computes() && operation.made_type().is_tensor);
     OperationSpec spec = spec_of(operation);
     if (operation.opcode == Opcode::scatter) {
       scatter_safely(operation, std::move(spec));
-    } else if (!computes || (holder != nullptr && holder->opcode == Opcode::fused)) {
+    } else if (!computes || (holder != nullptr && is_group(holder->opcode))) {
       copy(operation, std::move(spec));
     } else if (operation.outs.empty()) {
       for (const Value* result : operation.results) {

@@ -6,6 +6,7 @@
 
 #include "analysis/aliases.hpp"
 #include "analysis/post_dominators.hpp"
+#include "ir/groups.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -37,7 +38,7 @@ class DeallocInserter : public Rewriter {
         value.is_condition_argument()) {
       return false;
     }
-    return value.block->parent == nullptr || value.block->parent->opcode != Opcode::fused;
+    return value.block->parent == nullptr || !is_group(value.block->parent->opcode);
   }
 
   // `start` defines the reference, or opens a block that the reference comes into.
@@ -83,7 +84,7 @@ class DeallocInserter : public Rewriter {
     const Operation& terminator = block.terminator();
     add_frees(terminator);
     Values operands = mapped(terminator.operands);
-    if (terminator.opcode == Opcode::yield && block.parent->opcode != Opcode::fused) {
+    if (terminator.opcode == Opcode::yield && !is_group(block.parent->opcode)) {
       add_retains(terminator, block.parent->results, operands);
     }
     return operands;

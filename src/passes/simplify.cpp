@@ -8,6 +8,7 @@
 #include "hostjit/error.hpp"
 #include "interp/interpreter.hpp"
 #include "ir/declaration.hpp"
+#include "ir/groups.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -133,7 +134,7 @@ class Simplifier : public Rewriter {
   void rewrite(const Operation& operation) override {
     OperationSpec spec = spec_of(operation);
     const Operation* holder = operation.parent->parent;
-    if (holder != nullptr && holder->opcode == Opcode::fused) {
+    if (holder != nullptr && is_group(holder->opcode)) {
       copy(operation, std::move(spec));
       return;
     }

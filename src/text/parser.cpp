@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "hostjit/error.hpp"
+#include "ir/groups.hpp"
 #include "text/declaration_parser.hpp"
 #include "text/term_parser.hpp"
 #include "text/weights.hpp"
@@ -229,7 +230,7 @@ class FunctionParser {
     Names arguments;
     if (spec.opcode == Opcode::if_) {
       spec.operands.push_back(terms_.operand());
-    } else if (spec.opcode == Opcode::fused && lexer_.accept("(")) {
+    } else if (ir::is_group(spec.opcode) && lexer_.accept("(")) {
       terms_.list(")", [&] { terms_.attribute(spec); });
     } else if (spec.opcode == Opcode::for_) {
       arguments.push_back(new_name());

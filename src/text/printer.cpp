@@ -200,7 +200,8 @@ class Printer {
     } else if (operation.opcode == Opcode::if_) {
       text_ += "if " + operand(*operation.operands.front());
     } else {
-      text_ += operation.outs.empty() ? std::string(operation.info().name) : call(operation);
+      const bool is_bare = operation.outs.empty() && operation.attributes.empty();
+      text_ += is_bare ? std::string(operation.info().name) : call(operation);
     }
     text_ += ' ';
     block(*operation.blocks.front());
