@@ -3,7 +3,8 @@
 import typing as _typing
 
 from hostjit import _native, _options
-from hostjit._errors import ArgumentError, Error, ProgramError, RunError
+from hostjit._counts import counts
+from hostjit._errors import ArgumentError, Error, FallbackWarning, ProgramError, RunError
 from hostjit._native import DeviceArray, Function, to_device, trim
 
 if _typing.TYPE_CHECKING:
@@ -19,10 +20,12 @@ __all__ = [
     "ArgumentError",
     "DeviceArray",
     "Error",
+    "FallbackWarning",
     "Function",
     "ProgramError",
     "RunError",
     "compile",
+    "counts",
     "from_torch",
     "load",
     "to_device",

@@ -23,3 +23,9 @@ class RunError(Error):
     """A call failed midway: a bad index, a zero divisor, no memory."""
 
     __module__ = "hostjit"
+
+
+class FallbackWarning(UserWarning):
+    """The `torch.compile` backend leaves an operation to PyTorch."""
+
+    __module__ = "hostjit"

@@ -188,25 +188,12 @@ def test_every_missing_operation_is_listed_with_its_line():
         assert caught.match(rf"{name}.*\n.*test_from_torch.py:{line + offset}: ")
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        self.calls += 1
-        return x + self.calls
-
-
 @pytest.mark.parametrize(
     ("module", "message"),
     [
         (nn.Dropout(0.5), "dropout.* training mode"),
         (nn.Sequential(nn.Dropout(0.5), nn.Softplus()), "dropout.* training mode"),
         (Function(lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)), "training"),
-        (Counter(), "buffer mutation\n +calls"),
-        (Function(lambda x: x.contiguous().float().mul_(5)), "input mutation\n +args_0"),
-        (Function(lambda x: x[x > 2]), "mask"),
         (Function(lambda x: x if x.sum() > 0 else -x), "cannot trace"),
         (lambda x: x, "nn.Module"),
     ],

@@ -1,16 +1,23 @@
-"""Questions about the nodes of an exported graph."""
+"""Questions about the nodes of a traced graph."""
 
 import operator
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
+from torch.utils import _pytree as pytree
 
 from hostjit._torch.symbolic import SYMBOLIC_TYPES
 
-_SIZE_QUERIES = {"aten.sym_size.int", "aten.sym_numel.default"}
+_SIZE_QUERIES = {
+    "aten.sym_size.int",
+    "aten.sym_stride.int",
+    "aten.sym_numel.default",
+    "aten.sym_storage_offset.default",
+}
 
 
 def is_arithmetic(node: Node) -> bool:
@@ -32,8 +39,65 @@ def live_operations(graph: Graph) -> list[Node]:
 
 def _has_effect(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload):
-        return bool(node.target._schema.is_mutable or not node.target._schema.returns)
+        schema = node.target._schema
+        return bool(schema.is_mutable or not schema.returns or is_random(node.target))
     return isinstance(node.target, torch._ops.HigherOrderOperator)
+
+
+def is_random(operation: torch._ops.OpOverload) -> bool:
+    return torch.Tag.nondeterministic_seeded in operation.tags
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    """The traced examples of its results."""
+    example = node.meta.get("val")
+    examples = example if isinstance(example, list | tuple) else [example]
+    return [it for it in examples if isinstance(it, torch.Tensor)]
+
+
+def attribute(node: Node) -> Any:
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def regions(node: Node) -> list[Graph]:
+    if not isinstance(node.target, torch._ops.HigherOrderOperator):
+        return []
+    held = [attribute(it) for it in node.all_input_nodes if it.op == "get_attr"]
+    return [it.graph for it in held if isinstance(it, GraphModule)]
+
+
+def results(graph: Graph) -> list[Any]:
+    return list(pytree.tree_leaves(graph.output_node().args[0]))
+
+
+def device_of(graph: Graph) -> torch.device:
+    """The first GPU that the graph uses, or else the CPU."""
+    devices = (tensor.device for node in graph.nodes for tensor in tensors_of(node))
+    return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+
+
+def misplaced(
+    results: Sequence[Any], arguments: Sequence[Node], device: torch.device
+) -> dict[int, str]:
+    """By position, the devices of results that a function compiled for `device` leaves elsewhere.
+    It leaves all on that device, unless all of its arguments are on the host."""
+    given = [tensor.device for node in arguments for tensor in tensors_of(node)]
+    place = device if device in given else torch.device("cpu")
+    return {
+        position: str(tensor.device)
+        for position, result in enumerate(results)
+        if isinstance(result, Node)
+        for tensor in tensors_of(result)
+        if tensor.device != place
+    }
+
+
+def name_of(node: Node) -> str:
+    """The operation, and the one of which a decomposition made it a part."""
+    is_operator = isinstance(node.target, torch._ops.OperatorBase)
+    name = str(node.target) if is_operator else getattr(node.target, "__name__", str(node.target))
+    whole = node.meta.get("original_aten")
+    return name if whole is None or str(whole) == name else f"{name} (in {whole})"
 
 
 def schema_arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:

@@ -11,6 +11,9 @@ from torch.utils._sympy import functions
 from hostjit._errors import ProgramError
 from hostjit._torch.tracing import Trace
 
+# In the message of each such check, by which a call tells it from a failure midway.
+COMPLAINT = "traced only for"
+
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -61,7 +64,7 @@ def range_conditions(trace: Trace) -> Iterator[sympy.Basic]:
 
 def traced_conditions(trace: Trace, shape_env: Any) -> Iterator[sympy.Basic]:
     yield from (shape_env.replace(guard.expr) for guard in shape_env.guards)
-    for condition in trace.branches or ():
+    for condition in trace.branches:
         if isinstance(condition, sympy.Rel):
             # Evaluating it would let SymPy settle that a size is at least 1.
             yield condition.func(*map(shape_env.replace, condition.args), evaluate=False)

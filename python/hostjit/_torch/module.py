@@ -9,10 +9,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from hostjit import _native, _options
+from hostjit import _native
 from hostjit._errors import ArgumentError, ProgramError
-from hostjit._torch import tracing
-from hostjit._torch.importer import Imported, import_program
+from hostjit._torch import native, tracing
+from hostjit._torch.exported import ImportedProgram as Imported
+from hostjit._torch.exported import import_program
 from hostjit._torch.signature import Signature, is_same
 
 # Much quicker than asking about one device.
@@ -22,7 +23,15 @@ _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 class CompiledModule:
     """Takes the module's arguments and gives its result structure, in one native call."""
 
-    __slots__ = ("_flat_count", "_frozen", "_function", "_names", "_rebuild", "_signature")
+    __slots__ = (
+        "_buffers",
+        "_flat_count",
+        "_frozen",
+        "_function",
+        "_names",
+        "_rebuild",
+        "_signature",
+    )
 
     def __init__(
         self,
@@ -33,6 +42,7 @@ class CompiledModule:
     ) -> None:
         self._function = function
         self._signature = signature
+        self._buffers = tuple(imported.buffers.values())
         self._frozen = imported.frozen_arguments
         self._names = [name + path for name, path in signature.leaves()]
         # With this many arguments by position, they go to the native function as they are.
@@ -43,9 +53,11 @@ class CompiledModule:
         if _is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):
             raise ArgumentError("the module was compiled without autocast, which is now enabled")
         if kwargs or len(args) != self._flat_count:
-            results = self._function(*self._without_frozen(self._signature.flatten(args, kwargs)))
+            results = self._function(
+                *self._without_frozen(self._signature.flatten(args, kwargs)), *self._buffers
+            )
         else:
-            results = self._function(*args)
+            results = self._function(*args, *self._buffers)
         return results if self._rebuild is None else self._rebuild(results)
 
     def stats(self) -> "_native.Stats":
@@ -95,10 +107,7 @@ def compile_module(
     forward = inspect.signature(module.forward) if isinstance(module, torch.nn.Module) else None
     signature = Signature(trace.program, forward)
     imported = import_program(trace, [f"L[{name!r}]{path}" for name, path in signature.leaves()])
-    weights = _options.encode_weights(imported.weights)
-    function = _native.compile(
-        imported.text.encode(), b"", weights, options, not imported.takes_tensors
-    )
+    function = native.compile_text(imported.text, imported.weights, options)
     return CompiledModule(function, signature, imported, trace.program.call_spec.out_spec)
 
 

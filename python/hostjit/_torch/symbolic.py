@@ -71,7 +71,7 @@ def text_of(
         text = text_of(part, names, compute)
         return text if text.lstrip("%").replace("_", "").isalnum() else f"({text})"
 
-    if expression.is_Symbol:
+    if expression in names or expression.is_Symbol:
         return names.get(expression, str(expression))
     if expression.is_Integer:
         return str(expression)

@@ -1,28 +1,33 @@
-"""Gets from a module to an exported graph whose operations the table can convert."""
+"""Gets from a module to a graph whose operations the table can convert."""
 
 import contextlib
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import GraphModule
 from torch.fx.experimental import _config as symbolic_config
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
-from hostjit._torch import branches, decompositions
-from hostjit._torch.conversions import CONVERSIONS
-from hostjit._torch.graph import is_arithmetic, live_operations
+from hostjit._torch import branches, graph, lowering
 
 
 @dataclass(frozen=True)
 class Trace:
     program: ExportedProgram
-    # What the model's own branches found true. None for a program that its user exported.
-    branches: list[sympy.Basic] | None
+    # Takes what the program's graph takes, updates in place, and gives the user's results.
+    module: GraphModule
+    # What the model's own branches found true. Nothing for a program that its user exported.
+    branches: list[sympy.Basic] = field(default_factory=list)
+    has_only_stored_guards: bool = False
 
 
 def trace(
@@ -31,7 +36,9 @@ def trace(
     def export() -> Trace:
         with branches.watch(module) as conditions:
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-        return Trace(_lower(program), conditions)
+        # Tracing again is slow, and often needless.
+        is_ready = all(map(_is_ready, graph.live_operations(program.graph)))
+        return Trace(program, program.graph_module if is_ready else _lower(program), conditions)
 
     with _tracing():
         if isinstance(dynamic_shapes, torch.export.ShapesCollection):
@@ -53,15 +60,16 @@ def trace(
 
 def adopt(program: ExportedProgram) -> Trace:
     with _tracing():
-        return Trace(_lower(program), None)
+        was_loaded = not _fake_mode(program).shape_env.guards
+        return Trace(program, _lower(program), has_only_stored_guards=was_loaded)
 
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
-    if torch.is_autocast_enabled("cpu"):
+    if torch._C._is_any_autocast_enabled():
         raise ProgramError("from_torch does not follow autocast: convert the module's dtype")
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
             # PyTorch warns itself of its own deprecations when it copies a graph.
             warnings.filterwarnings("ignore", r".*LeafSpec", FutureWarning)
             yield
@@ -69,10 +77,35 @@ def _tracing() -> Iterator[None]:
         raise ProgramError(f"torch.export cannot trace the module: {error}") from error
 
 
-def _lower(program: ExportedProgram) -> ExportedProgram:
-    """Has PyTorch remove mutation and break up what the table lacks, if need be: it is slow."""
-    nodes = live_operations(program.graph)
-    if all(is_arithmetic(node) or str(node.target) in CONVERSIONS for node in nodes):
-        return program
-    lowered: ExportedProgram = program.run_decompositions(decompositions.for_export())
+def _is_ready(node: torch.fx.Node) -> bool:
+    is_pure = isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.is_mutable
+    return graph.is_arithmetic(node) or (is_pure and lowering.is_converted(node.target))
+
+
+def _fake_mode(program: ExportedProgram) -> Any:
+    examples = [node.meta.get("val") for node in program.graph.nodes]
+    return torch._guards.detect_fake_mode(examples) or FakeTensorMode(shape_env=ShapeEnv())
+
+
+def _lower(program: ExportedProgram) -> GraphModule:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    signature = program.graph_signature
+    positions = {spec.target or spec.arg.name: at for at, spec in enumerate(signature.input_specs)}
+
+    def run(*inputs: Any) -> list[Any]:
+        """A program that was made functional gives its updates as results."""
+        outputs = lowering.replay(program.graph_module)(*inputs)
+        results = []
+        for spec, output in zip(signature.output_specs, outputs, strict=True):
+            if spec.kind == OutputKind.USER_OUTPUT:
+                results.append(output)
+            elif spec.target in positions:
+                inputs[positions[spec.target]].copy_(output)
+        return results
+
+    examples = [node.meta.get("val") for node in placeholders]
+    lowered = lowering.lower(run, examples, _fake_mode(program))
+    for new, old in zip(lowered.graph.find_nodes(op="placeholder"), placeholders, strict=True):
+        new.name = old.name
+        new.meta.setdefault("val", old.meta.get("val"))
     return lowered

@@ -7,7 +7,7 @@ import torch
 
 from hostjit._torch.conversions.channels_last import converts_pointwise, pointwise
 from hostjit._torch.conversions.shaping import narrowed, widened
-from hostjit._torch.conversions.table import converts, converts_view
+from hostjit._torch.conversions.table import converts_view
 from hostjit._torch.writer import Tensor, Type, Value, Writer
 
 _ALIKE = {
@@ -179,9 +179,3 @@ def to_layout(ir: Writer, out: Type, x: Tensor, *_: Any, copy: bool = False, **_
 @converts_pointwise("convert_element_type", "prims")
 def to_copy(ir: Writer, out: Type, x: Tensor, *__: object, **_: object) -> Value:
     return ir("copy", x) if x.dtype == out.dtype else ir.cast(x, out.dtype)
-
-
-@converts("copy")
-def copy(ir: Writer, out: Type, destination: Tensor, x: Tensor, non_blocking: bool) -> Value:
-    expanded = x if x.shape == out.shape else ir("expand", x, shape=out.shape)
-    return ir("cast", expanded, dtype=out.dtype)

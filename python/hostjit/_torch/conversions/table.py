@@ -2,7 +2,7 @@
 
 A conversion is called with the writer, the type of the result (a list of types for several) and
 then every argument of the operation's schema, defaults included. It returns the result's value,
-or raises `Unsupported`. Mutation has been removed from the graph before any of them runs.
+or raises `Unsupported`. None writes an operand: the importer makes a graph's updates.
 """
 
 from collections.abc import Callable

@@ -16,7 +16,7 @@ def alias(ir: Writer, out: Type, x: Tensor) -> Value:
     return x
 
 
-# A `view` may copy here: our strides need not be PyTorch's, and nothing is written through it.
+# A `view` may copy here, as our strides need not be PyTorch's, unless the tensor is written.
 @converts_view("reshape view _unsafe_view reshape_as view_as flatten.using_ints unflatten.int")
 def reshape(ir: Writer, out: Type, x: Tensor, *_: object) -> Value:
     return x if x.shape == out.shape else ir("reshape", x, shape=out.shape)

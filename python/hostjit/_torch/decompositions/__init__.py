@@ -5,14 +5,13 @@ Nearly all are PyTorch's own decompositions. The rest, in this folder, are writt
 
 import functools
 
-import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from hostjit._torch.conversions import CONVERSIONS
 from hostjit._torch.decompositions import aggregates, functions, gradients, searches
 from hostjit._torch.decompositions.table import OWN_DECOMPOSITIONS, Table, operations_named
 
-__all__ = ["after_autograd", "aggregates", "for_export", "functions", "gradients", "searches"]
+__all__ = ["after_autograd", "aggregates", "functions", "gradients", "searches"]
 
 # PyTorch has decompositions of these too, though core ATen keeps them whole.
 _BEYOND_CORE = """
@@ -33,13 +32,6 @@ def after_autograd() -> Table:
     core = _core_aten_decompositions_post_autograd()
     beyond = get_decompositions(list(operations_named(_BEYOND_CORE)))
     return _not_converted(core | beyond | OWN_DECOMPOSITIONS)
-
-
-def for_export() -> Table:
-    """For `run_decompositions`, which keeps each composite operation that is not listed. It is not
-    cached, as users define more of those."""
-    composite = torch.export.default_decompositions().materialize()
-    return _not_converted(composite | after_autograd())
 
 
 def _not_converted(table: Table) -> Table:

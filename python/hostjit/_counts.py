@@ -1,0 +1,22 @@
+"""What the two doors from PyTorch have done in this process."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(slots=True)
+class _Totals:
+    native_calls: int = 0
+    compilations: int = 0
+    fallbacks: int = 0
+
+
+totals = _Totals()
+
+
+def counts() -> dict[str, int]:
+    """Running totals for `from_torch` and the `torch.compile` backend, over all threads.
+
+    `native_calls` and `compilations` count native functions called and compiled. `fallbacks`
+    counts each time that the backend had PyTorch run an operation.
+    """
+    return dataclasses.asdict(totals)

@@ -1,0 +1,98 @@
+"""Which values of a traced graph share memory in eager PyTorch, and which memory is written.
+
+Graphs keep their mutation, since the IR gives a write the meaning that it has in PyTorch. After
+lowering, the only operation that writes is `copy_`, unless PyTorch is to run it.
+"""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.utils import _pytree as pytree
+
+from hostjit._torch import graph
+
+aten = torch.ops.aten
+
+
+class Aliasing:
+    """Of a stretch of nodes. What they read from outside it counts as memory of its own."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._roots: dict[Node, Node] = {}
+        self.written: set[Node] = set()
+        for node in nodes:
+            if (source := viewed(node)) is not None:
+                self._roots[node] = self.root(source)
+            self.written.update(map(self.root, destinations(node)))
+
+    def root(self, node: Node) -> Node:
+        """The node that made the memory which this one shows."""
+        return self._roots.get(node, node)
+
+
+def viewed(node: Node) -> Node | None:
+    """The operand whose memory the node's result shares."""
+    if node.op != "call_function" or node.target is aten.copy.default:
+        return None
+    if node.target is operator.getitem:
+        (parent,) = node.all_input_nodes
+        operands = (
+            parent.all_input_nodes if isinstance(parent.target, torch._ops.OpOverload) else []
+        )
+    elif isinstance(node.target, torch._ops.OpOverload):
+        operands = node.all_input_nodes
+    else:
+        return None
+    memory = _memory(node)
+    if memory is None:
+        return None
+    return next((operand for operand in operands if _memory(operand) == memory), None)
+
+
+def _memory(node: Node) -> int | None:
+    example = node.meta.get("val")
+    if isinstance(example, torch.Tensor) and example.layout == torch.strided:
+        return int(example.untyped_storage()._cdata)
+    return None
+
+
+def destinations(node: Node) -> Iterator[Node]:
+    """The operands that the node writes."""
+    if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+        for position, argument in enumerate(node.target._schema.arguments):
+            if argument.alias_info is not None and argument.alias_info.is_write:
+                is_positional = position < len(node.args)
+                given: Any = (
+                    node.args[position] if is_positional else node.kwargs.get(argument.name)
+                )
+                yield from (it for it in pytree.tree_leaves(given) if isinstance(it, Node))
+    for region in graph.regions(node):
+        written = Aliasing(list(region.nodes)).written
+        parameters = region.find_nodes(op="placeholder")
+        # The operands end with what the regions take, whatever comes before.
+        operands = pytree.tree_leaves(node.args)
+        for parameter, operand in zip(reversed(parameters), reversed(operands), strict=False):
+            if parameter in written and isinstance(operand, Node):
+                yield operand
+
+
+def forward_writes(body: Graph) -> None:
+    """Turns each write that only its own result can show into a new value, which may fuse."""
+    nodes = list(body.nodes)
+    order = {node: position for position, node in enumerate(nodes)}
+    roots: dict[Node, Node] = {}
+    # For each root, where the last reader stands of all its views so far.
+    last_read: dict[Node, int] = {}
+    for node in nodes:
+        for region in graph.regions(node):
+            forward_writes(region)
+        source = viewed(node)
+        root = node if source is None else roots[source]
+        is_private = root.op == "call_function" and last_read.get(root, 0) <= order[node]
+        if node.target is aten.copy_.default and is_private:
+            node.target, root = aten.copy.default, node
+        roots[node] = root
+        last_read[root] = max([last_read.get(root, 0), *(order[user] for user in node.users)])

@@ -1,0 +1,112 @@
+"""The backend that `torch.compile(model, backend="hostjit")` finds by its entry point.
+
+A graph that needs no gradients is traced once more and compiled as it stands, writes and views
+included, so nothing lies between Dynamo's guards and the native call. Others go through
+AOTAutograd.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
+
+from hostjit._errors import Error
+from hostjit._torch import gradients, graph, lowering, settings
+from hostjit._torch.settings import Settings
+from hostjit._torch.stitching import compile_graph
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """hostjit has one way to compile, whatever the `mode`."""
+    try:
+        chosen = Settings.read(options)
+        compiled = None
+        if _is_plain_inference(module, example_inputs):
+            compiled = _compile_inference(module, example_inputs, chosen)
+        return compiled or gradients.compile_with_autograd(module, example_inputs, chosen)
+    except Error as error:
+        return _refusing(type(error), str(error))
+
+
+# Dynamo calls this from `torch.compiler.reset()`.
+backend.reset = settings.reported.clear  # type: ignore[attr-defined]
+
+
+def compile_function(
+    function: Callable[..., Any], examples: Sequence[torch.Tensor], **options: Any
+) -> Callable[..., Any]:
+    """The backend's way with inference, for a function of tensors, at their sizes, without the
+    cost of Dynamo. The result gives the function's results as a flat tuple."""
+    chosen = Settings.read(options)
+    fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    fakes = [fake_mode.from_tensor(it.detach(), static_shapes=True) for it in examples]
+    lowered = lowering.lower(lambda *args: pytree.tree_leaves(function(*args)), fakes, fake_mode)
+    return compile_graph(lowered, chosen)
+
+
+def _refusing(kind: type[Error], message: str) -> Callable[..., Any]:
+    """Dynamo would wrap an error of compilation in one of its own, or hide it if told to."""
+
+    def refuse(*_: Any) -> Any:
+        raise kind(message)
+
+    return refuse
+
+
+def _is_plain_inference(module: GraphModule, example_inputs: Sequence[Any]) -> bool:
+    def tensors(node: Any) -> list[torch.Tensor]:
+        example = node.meta.get("example_value") if isinstance(node, torch.fx.Node) else None
+        return [it for it in pytree.tree_leaves(example) if isinstance(it, torch.Tensor)]
+
+    plain = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
+    if any(type(example) not in plain for example in example_inputs):
+        return False
+    if any(tensors(node) for node in module.graph.find_nodes(op="get_attr")):
+        return False
+    made = [it for node in module.graph.nodes if node.op != "placeholder" for it in tensors(node)]
+    returned = [it for result in graph.results(module.graph) for it in tensors(result)]
+    return not any(it.grad_fn for it in made) and not any(it.requires_grad for it in returned)
+
+
+def _compile_inference(
+    module: GraphModule, example_inputs: Sequence[Any], chosen: Settings
+) -> Callable[..., Any] | None:
+    """None if the graph leaves gradients switched the other way, which AOTAutograd replays."""
+    context = torch._guards.TracingContext.try_get()
+    fake_mode = torch._guards.detect_fake_mode(example_inputs)
+    fake_mode = fake_mode or FakeTensorMode(shape_env=ShapeEnv())
+    fakes = [_fake(example, fake_mode, context) for example in example_inputs]
+    has_grad = torch.is_grad_enabled()
+    with torch.set_grad_enabled(has_grad):
+        lowered = lowering.lower(module, fakes, fake_mode)
+        if torch.is_grad_enabled() != has_grad:
+            return None
+    inputs = zip(lowered.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
+    frozen = {node for node, it in inputs if chosen.freeze and isinstance(it, torch.nn.Parameter)}
+    compiled = compile_graph(lowered, chosen, frozen)
+    if has_grad and any(getattr(example, "requires_grad", False) for example in example_inputs):
+        return torch.no_grad()(compiled)
+    return compiled
+
+
+def _fake(example: Any, fake_mode: Any, context: Any) -> Any:
+    """With the sizes that Dynamo made symbolic."""
+    if not isinstance(example, torch.Tensor):
+        return example
+    known = context.tensor_to_context.get(example) if context else None
+    if known is None:
+        return fake_mode.from_tensor(example, static_shapes=True)
+    return fake_mode.from_tensor(
+        example, symbolic_context=known, source=known.tensor_source, trace=False
+    )

@@ -1,0 +1,46 @@
+"""Compiles imported text, and counts what is compiled and called."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from hostjit import _native, _options
+from hostjit._counts import totals
+
+
+def compile_text(
+    text: str, weights: Mapping[str, torch.Tensor], options: _native.Options
+) -> _native.Function:
+    on_host = {name: weight.detach().resolve_neg().cpu() for name, weight in weights.items()}
+    function = _native.compile(text.encode(), b"", _options.encode_weights(on_host), options, True)
+    totals.compilations += 1
+    return function
+
+
+def counted(function: _native.Function) -> Callable[..., Any]:
+    def native(*arguments: Any) -> Any:
+        totals.native_calls += 1
+        return function(*arguments)
+
+    return native
+
+
+def specialised(
+    text: str, constants: Mapping[str, torch.Tensor], names: Sequence[str], options: _native.Options
+) -> Callable[..., Any]:
+    """A function that first takes a tuple of weights, for `names`, and is compiled for each such
+    tuple that it meets: instances of one class share a graph."""
+    compiled: dict[tuple[int, ...], tuple[_native.Function, list[weakref.ref[Any]]]] = {}
+
+    def native(weights: tuple[torch.Tensor, ...], *arguments: Any) -> Any:
+        key = tuple(map(id, weights))
+        if key not in compiled:
+            given = dict(constants, **dict(zip(names, weights, strict=True)))
+            watchers = [weakref.ref(it, lambda _: compiled.pop(key, None)) for it in weights]
+            compiled[key] = compile_text(text, given, options), watchers
+        totals.native_calls += 1
+        return compiled[key][0](*arguments)
+
+    return native

@@ -1,0 +1,98 @@
+"""Makes a traced graph callable: native functions, and between them what is left to PyTorch."""
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from hostjit._counts import totals
+from hostjit._torch import graph, native
+from hostjit._torch.partition import Stretch, partition
+from hostjit._torch.settings import Settings
+
+
+def compile_graph(
+    module: GraphModule, settings: Settings, frozen: Collection[Node] = ()
+) -> Callable[..., Any]:
+    """Takes the graph's arguments and gives its results. Those in `frozen` become constants."""
+    device = graph.device_of(module.graph)
+    parts, missing = partition(module.graph, frozen, device)
+    settings.report([lack for lacks in missing.values() for lack in lacks])
+    stitcher = _Stitcher(module.graph)
+    for part in parts:
+        if isinstance(part, Stretch):
+            stitcher.call_native(part, device, settings)
+        else:
+            stitcher.copy(part)
+    if missing:
+        stitcher.graph.call_function(_count_fallbacks, (len(missing),))
+    stitcher.graph.output(tuple(map_arg(graph.results(module.graph), stitcher.read)))
+    for inner in module.modules():
+        if missing and isinstance(inner, GraphModule):
+            inner.recompile()
+    forward: Callable[..., Any] = GraphModule(module, stitcher.graph).forward
+    if not missing:
+        return forward
+
+    def without_autocast(*arguments: Any) -> Any:
+        # The graph has autocast's conversions already.
+        with torch._C._DisableAutocast():
+            return forward(*arguments)
+
+    return without_autocast
+
+
+class _Stitcher:
+    def __init__(self, traced: Graph) -> None:
+        self.graph = Graph()
+        self.values: dict[Node, Any] = {
+            node: self.graph.placeholder(f"argument_{position}")
+            for position, node in enumerate(traced.find_nodes(op="placeholder"))
+        }
+
+    def read(self, node: Node) -> Any:
+        if node not in self.values:
+            self.values[node] = self.graph.get_attr(str(node.target))
+        return self.values[node]
+
+    def copy(self, node: Node) -> None:
+        assert callable(node.target)
+        args, kwargs = map_arg((node.args, node.kwargs), self.read)
+        self.values[node] = self.graph.call_function(node.target, args, kwargs)
+
+    def call_native(self, stretch: Stretch, device: torch.device, settings: Settings) -> None:
+        imported, options = stretch.imported, settings.native_options(device)
+        weights = imported.weights.items()
+        constants = {name: graph.attribute(it) for name, it in weights if it.op == "get_attr"}
+        frozen = {name: self.read(node) for name, node in weights if name not in constants}
+        arguments = [
+            self.graph.call_method("item", (self.read(node),))
+            if node in stretch.unboxed
+            else self.read(node)
+            for node in stretch.arguments
+        ]
+        if frozen:
+            function = native.specialised(imported.text, constants, list(frozen), options)
+            arguments.insert(0, tuple(frozen.values()))
+        else:
+            function = native.counted(native.compile_text(imported.text, constants, options))
+        call = self.graph.call_function(function, tuple(arguments))
+
+        frozen_results = imported.frozen_results
+        computed = [at for at in range(len(stretch.results)) if at not in frozen_results]
+        moved = graph.misplaced(stretch.results, stretch.arguments, device)
+        self.values.update({stretch.results[at]: it for at, it in frozen_results.items()})
+        for index, position in enumerate(computed):
+            value = call
+            if len(computed) > 1:
+                value = self.graph.call_function(operator.getitem, (call, index))
+            if position in moved:
+                value = self.graph.call_method("to", (value, moved[position]))
+            self.values[stretch.results[position]] = value
+
+
+def _count_fallbacks(count: int) -> None:
+    totals.fallbacks += count
