@@ -40,7 +40,7 @@ class Decomposer : public Rewriter {
     } else if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
     } else if (operation.opcode == Opcode::lane0 && !target_.gpu) {
-      dissolve(operation);
+      inline_region(operation);
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
@@ -110,7 +110,7 @@ class Decomposer : public Rewriter {
   }
 
   // A CPU has no lanes to leave idle.
-  void dissolve(const Operation& region) {
+  void inline_region(const Operation& region) {
     const Values yielded = rewrite_block(*region.blocks.front());
     for (std::size_t position = 0; position < yielded.size(); ++position) {
       if (region.outs.empty()) {
