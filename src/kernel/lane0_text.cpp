@@ -42,7 +42,8 @@ std::string load_text(const Lane0Region& region, const Node& node) {
 
 std::string scalar_text(const Lane0Region& region, const Node& node) {
   if (const ir::Size* bits = std::get_if<ir::Size>(&node.argument)) {
-    return fmt::to_string(std::bit_cast<double>(number(*bits)));
+    return node.dtype == DType::f64 ? fmt::to_string(std::bit_cast<double>(number(*bits)))
+                                    : fmt::to_string(number(*bits));
   }
   const auto found = std::ranges::find(region.scalars, std::get<const ir::Value*>(node.argument));
   return fmt::format("s{}", found - region.scalars.begin());
