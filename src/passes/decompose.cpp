@@ -39,8 +39,6 @@ class Decomposer : public Rewriter {
       copy(operation, std::move(spec));
     } else if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
-    } else if (operation.opcode == Opcode::lane0 && !target_.gpu) {
-      inline_region(operation);
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
@@ -64,7 +62,11 @@ class Decomposer : public Rewriter {
   }
 
   // On a GPU every product goes to cuBLAS, so a group that was made for the CPU is taken apart.
+  // So is a `lane0` on a CPU, which has no lanes to leave idle.
   bool must_dissolve(const Operation& operation) const {
+    if (operation.opcode == Opcode::lane0) {
+      return !target_.gpu;
+    }
     return target_.gpu && operation.opcode == Opcode::fused &&
            std::ranges::any_of(operation.blocks.front()->operations, [](const Operation* member) {
              return member->category() == Category::matrix;
@@ -107,18 +109,6 @@ class Decomposer : public Rewriter {
     builder().begin_block();
     builder().end_block({value(of_copy())}, operation.location);
     map(operation.result(), builder().end({operation.result()->name}).result());
-  }
-
-  // A CPU has no lanes to leave idle.
-  void inline_region(const Operation& region) {
-    const Values yielded = rewrite_block(*region.blocks.front());
-    for (std::size_t position = 0; position < yielded.size(); ++position) {
-      if (region.outs.empty()) {
-        map(region.results[position], yielded[position]);
-      } else {
-        add({Opcode::copy, {yielded[position]}, {}, {mapped(region.outs[position])}});
-      }
-    }
   }
 
   void concat(const Operation& operation) {
