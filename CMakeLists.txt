@@ -15,7 +15,7 @@ hostjit_room(runtime runtime USES OpenMP::OpenMP_CXX hostjit::blas ${CMAKE_DL_LI
 hostjit_room(ir src/ir USES hostjit_base)
 hostjit_room(text src/text USES hostjit_ir nlohmann_json::nlohmann_json)
 hostjit_room(analysis src/analysis USES hostjit_ir)
-hostjit_room(interp src/interp USES hostjit_ir hostjit_runtime)
+hostjit_room(interp src/interp USES hostjit_analysis hostjit_runtime)
 hostjit_room(passes src/passes USES hostjit_analysis hostjit_interp)
 hostjit_room(kernel src/kernel USES hostjit_analysis)
 hostjit_room(jit jit USES hostjit_kernel hostjit_runtime PRIVATELY hostjit::llvm)

@@ -75,6 +75,9 @@ struct Session {
     define("hostjit_retain", runtime::hostjit_retain);
     define("hostjit_release", runtime::hostjit_release);
     define("hostjit_view_strides", runtime::hostjit_view_strides);
+    define("hostjit_stream_for", runtime::hostjit_stream_for);
+    define("hostjit_await_turn", runtime::hostjit_await_turn);
+    define("hostjit_pass_turn", runtime::hostjit_pass_turn);
     define("hostjit_cuda_matmul", runtime::cuda::hostjit_cuda_matmul);
     define("hostjit_cuda_read", runtime::cuda::hostjit_cuda_read);
     define("hostjit_cuda_write", runtime::cuda::hostjit_cuda_write);

@@ -9,6 +9,7 @@
 namespace hostjit::runtime {
 
 class Caller;
+class Overlap;
 class Workspace;
 struct Block;  // a counted heap buffer; null stands for memory that is not the code's to free
 
@@ -37,9 +38,15 @@ struct Context {
   void* const* weights = nullptr;
   // Zero at entry. Holds the values that pass between the parts of a long host function.
   std::int64_t* frame = nullptr;
+  std::int64_t frame_words = 0;
   Workspace* workspace = nullptr;
   Caller* caller = nullptr;
   std::int64_t threads = 0;
+  // How many iterations of a `stream_for` may be in flight; zero for the default.
+  std::int64_t streams = 0;
+  // In the body of one: the iteration, counted from zero, and on the CPU the loop's shared state.
+  std::uint64_t trip = 0;
+  Overlap* overlap = nullptr;
   // The bytes of allocas, now and at most.
   std::int64_t stack_bytes = 0;
   std::int64_t stack_peak = 0;
@@ -53,7 +60,20 @@ struct Context {
 using Entry = std::int32_t (*)(Context* context, const std::int64_t* arguments,
                                std::int64_t* results);
 
+// A part of a host function. Returns as the entry point does.
+using Part = std::int32_t (*)(Context* context);
+
+inline constexpr std::int32_t lanes_failed = -1;
+
 extern "C" {
+
+// Runs `body` for each trip of a `stream_for`, with a context of its own. Returns what the earliest
+// failing trip did, or `lanes_failed` if the loop could not be set up or joined.
+std::int32_t hostjit_stream_for(Context* context, Part body, std::uint64_t trips);
+// These bracket what the trips do in order. The first returns nonzero if an earlier trip has
+// failed.
+std::int32_t hostjit_await_turn(Context* context);
+void hostjit_pass_turn(Context* context);
 
 // Runs `items` work items of about `work_per_item` units each, on the thread pool if that pays.
 std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::int64_t* arguments,

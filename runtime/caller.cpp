@@ -1,5 +1,6 @@
 #include "runtime/caller.hpp"
 
+#include "runtime/overlap.hpp"
 #include "runtime/workspace.hpp"
 
 namespace hostjit::runtime {
@@ -9,6 +10,10 @@ template <typename Request>
 std::int32_t ask(Context& context, const Request& request) {
   if (context.caller == nullptr) {
     return 1;
+  }
+  std::unique_lock<std::mutex> lock;
+  if (context.overlap != nullptr) {
+    lock = std::unique_lock(context.overlap->caller_mutex());
   }
   try {
     request(*context.caller);

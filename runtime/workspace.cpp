@@ -62,13 +62,13 @@ std::int64_t* Workspace::begin_call(std::size_t frame_words, std::optional<std::
   frame_.assign(frame_words, 0);
   limit_ = limit;
   refused_bytes_.reset();
-  arena_bytes_ = live_bytes_ = requests_ = start_.peak = 0;
+  arena_bytes_ = live_bytes_ = requests_ = leaked_by_lanes_ = start_.peak = 0;
   released_twice_ = false;
   return frame_.data();
 }
 
 Usage Workspace::end_call() {
-  Usage usage{requests_, start_.peak};
+  Usage usage{requests_, start_.peak, leaked_by_lanes_};
   std::int64_t result_bytes = 0;
   for (const Block* block = start_.younger; block != nullptr; block = block->younger) {
     (block->owner != nullptr ? result_bytes : usage.leaked_bytes) += block->bytes;
@@ -82,6 +82,38 @@ Usage Workspace::end_call() {
   usage.allocations = std::max<std::int64_t>(usage.allocations, 0);
   usage.peak_bytes += arena_bytes_;
   return usage;
+}
+
+std::int64_t Workspace::idle_bytes() const {
+  std::int64_t bytes = arena_capacity_ + pool_bytes_;
+  for (const auto& lane : lanes_) {
+    bytes += lane->pool_bytes_;
+  }
+  return bytes;
+}
+
+Workspace& Workspace::lane(std::size_t number) {
+  while (lanes_.size() <= number) {
+    lanes_.push_back(std::make_unique<Workspace>(allocator_));
+  }
+  return *lanes_[number];
+}
+
+std::optional<std::int64_t> Workspace::share_of_limit(std::int64_t lanes) const {
+  return limit_ ? std::optional((*limit_ - arena_bytes_ - live_bytes_) / lanes) : std::nullopt;
+}
+
+void Workspace::charge_lanes(const Usage& usage) {
+  requests_ += usage.allocations;
+  leaked_by_lanes_ += usage.leaked_bytes;
+  youngest_->peak = std::max(youngest_->peak, live_bytes_ + usage.peak_bytes);
+}
+
+void Workspace::adopt_refusal(const Workspace& lane, std::int64_t lanes) {
+  if (lane.refused_bytes_) {
+    refused_bytes_ =
+        arena_bytes_ + live_bytes_ + std::min(*lane.refused_bytes_, largest_request) * lanes;
+  }
 }
 
 bool Workspace::within_limit(std::int64_t more) {

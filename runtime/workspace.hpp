@@ -43,7 +43,7 @@ class Workspace {
 
   const Allocator* allocator() const { return allocator_.get(); }
   // What it keeps between calls.
-  std::int64_t idle_bytes() const { return arena_capacity_ + pool_bytes_; }
+  std::int64_t idle_bytes() const;
 
   // Gives a zeroed frame of that many words.
   std::int64_t* begin_call(std::size_t frame_words, std::optional<std::int64_t> limit);
@@ -56,6 +56,13 @@ class Workspace {
   void release(Block& block);
   // Makes the block a result, which lives for as long as its owner.
   const std::shared_ptr<void>& hand_over(Block& block);
+
+  // For the lanes of a `stream_for`: a workspace for each, an equal part of what the limit leaves,
+  // and their use, which counts as if each were at its peak at the same time.
+  Workspace& lane(std::size_t number);
+  std::optional<std::int64_t> share_of_limit(std::int64_t lanes) const;
+  void charge_lanes(const Usage& usage);
+  void adopt_refusal(const Workspace& lane, std::int64_t lanes);
 
   // The bytes that the call needed when its limit refused it, if it did.
   std::optional<std::int64_t> refused_bytes() const { return refused_bytes_; }
@@ -80,6 +87,8 @@ class Workspace {
   std::array<Block*, size_classes> pool_ = {};  // likewise
   std::int64_t pool_bytes_ = 0;
 
+  std::vector<std::unique_ptr<Workspace>> lanes_;
+
   Block start_;  // stands before the oldest live block
   Block* youngest_ = &start_;
   std::optional<std::int64_t> limit_;
@@ -87,6 +96,7 @@ class Workspace {
   std::int64_t arena_bytes_ = 0;
   std::int64_t live_bytes_ = 0;
   std::int64_t requests_ = 0;
+  std::int64_t leaked_by_lanes_ = 0;
   bool released_twice_ = false;
 };
 

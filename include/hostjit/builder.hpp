@@ -74,6 +74,8 @@ class HOSTJIT_API Builder {
                  const Operands& initial,
                  const std::function<Operands(Value index, const Values& carried)>& body,
                  const std::vector<std::string>& types = {});
+  void add_stream_for(const Operand& start, const Operand& stop, const Operand& step,
+                      const std::function<void(Value index)>& body);
   Values add_while(const Operands& initial,
                    const std::function<Operand(const Values& carried)>& condition,
                    const std::function<Operands(const Values& carried)>& body,

@@ -53,6 +53,10 @@ struct Options {
   // Where temporaries and results come from. Null: the C library.
   std::shared_ptr<Allocator> allocator;
   CudaOptions cuda;
+  // The most iterations of a `stream_for` in flight. 0: one for each thread, or two on a GPU.
+  int streams = 0;
+  // Above 1, splits chains of products and collectives into a `stream_for` of that many parts.
+  int split = 0;
   // What the program's `call`s and `launch`es run, by their declared names without the `@`.
   std::map<std::string, ExternalFunction, std::less<>> functions;
   std::map<std::string, ExternalKernel, std::less<>> kernels;

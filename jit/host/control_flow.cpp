@@ -99,11 +99,11 @@ void ControlFlow::repeat(const Words& phis, const Words& next, llvm::BasicBlock*
   emitter_.builder().CreateBr(head);
 }
 
-void ControlFlow::counted_loop(const ir::Operation& operation) {
+llvm::Value* ControlFlow::count_trips(const ir::Operation& loop) {
   llvm::IRBuilder<>& builder = emitter_.builder();
-  llvm::Value* start = emitter_.scalar(*operation.operands[0]);
-  llvm::Value* stop = emitter_.scalar(*operation.operands[1]);
-  llvm::Value* step = emitter_.scalar(*operation.operands[2]);
+  llvm::Value* start = emitter_.scalar(*loop.operands[0]);
+  llvm::Value* stop = emitter_.scalar(*loop.operands[1]);
+  llvm::Value* step = emitter_.scalar(*loop.operands[2]);
   emitter_.fail_if(builder.CreateIsNull(step), "the step of this loop is zero");
   // Counting the trips, in unsigned arithmetic, works where the index would overflow after the
   // last.
@@ -114,9 +114,38 @@ void ControlFlow::counted_loop(const ir::Operation& operation) {
   llvm::Value* whole_steps =
       builder.CreateUDiv(builder.CreateSub(builder.CreateSub(high, low), one),
                          builder.CreateSelect(up, step, builder.CreateNeg(step)));
-  llvm::Value* trips = builder.CreateSelect(
-      builder.CreateICmpSLT(low, high), builder.CreateAdd(whole_steps, one), emitter_.integer(0));
+  return builder.CreateSelect(builder.CreateICmpSLT(low, high), builder.CreateAdd(whole_steps, one),
+                              emitter_.integer(0));
+}
 
+void ControlFlow::overlapped_loop(const ir::Operation& operation) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  llvm::Value* trips = count_trips(operation);
+  llvm::Function* task = emitter_.define_task(operation, [&] {
+    const ir::Block& block = *operation.blocks.front();
+    llvm::Value* trip = builder.CreateLoad(
+        builder.getInt64Ty(), emitter_.context_field(offsetof(runtime::Context, trip)));
+    llvm::Value* start = emitter_.scalar(*operation.operands[0]);
+    emitter_.define_scalar(
+        *block.arguments.front(),
+        builder.CreateAdd(start, builder.CreateMul(trip, emitter_.scalar(*operation.operands[2]))));
+    run(block, {});
+    poll_caller(emitter_, operation, builder.CreateAdd(trip, emitter_.integer(1)));
+  });
+  llvm::Value* status =
+      emitter_.call("hostjit_stream_for", builder.getInt32Ty(), {emitter_.context(), task, trips});
+  emitter_.locate(operation.location);
+  emitter_.fail_if(builder.CreateIsNeg(status),
+                   "the iterations of this loop could not be overlapped");
+  emitter_.pass_on_failure(status);
+}
+
+void ControlFlow::counted_loop(const ir::Operation& operation) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
+  llvm::Value* trips = count_trips(operation);
+  llvm::Value* start = emitter_.scalar(*operation.operands[0]);
+  llvm::Value* step = emitter_.scalar(*operation.operands[2]);
+  llvm::Value* one = emitter_.integer(1);
   Words initial = words_for(operation.results, operation.initial_values());
   initial.insert(initial.end(), {start, trips});
   const Words phis = begin_loop(initial);

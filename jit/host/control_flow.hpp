@@ -17,12 +17,15 @@ class ControlFlow {
 
   void branch(const ir::Operation& operation);
   void counted_loop(const ir::Operation& operation);
+  // For a `stream_for` whose iterations can overlap.
+  void overlapped_loop(const ir::Operation& operation);
   void conditional_loop(const ir::Operation& operation);
   void scope(const ir::Operation& operation);
 
  private:
   using Span = std::span<const ir::Value* const>;
 
+  llvm::Value* count_trips(const ir::Operation& loop);
   Words words_for(Span receivers, Span values);
   void define(Span receivers, const Words& words);
   // Emits the block, and gives what it yields as words for `receivers`.

@@ -54,7 +54,7 @@ void Emitter::begin_part(const std::string& name, unsigned parameters) {
   builder_.SetInsertPoint(start);
 }
 
-llvm::Function* Emitter::outline(const std::function<void()>& body) {
+llvm::Function* Emitter::define_part(const std::function<void()>& body) {
   Part outer = std::move(part_);
   llvm::BasicBlock* place = builder_.GetInsertBlock();
   begin_part("part", 1);
@@ -66,14 +66,29 @@ llvm::Function* Emitter::outline(const std::function<void()>& body) {
 
   part_ = std::move(outer);
   builder_.SetInsertPoint(place);
-  llvm::Value* status = builder_.CreateCall(part, {context()});
+  return part;
+}
+
+llvm::Function* Emitter::outline(const std::function<void()>& body) {
+  llvm::Function* part = define_part(body);
+  pass_on_failure(builder_.CreateCall(part, {context()}));
+  return part;
+}
+
+llvm::Function* Emitter::define_task(const ir::Operation& loop, const std::function<void()>& body) {
+  task_ = &loop;
+  llvm::Function* part = define_part(body);
+  task_ = nullptr;
+  return part;
+}
+
+void Emitter::pass_on_failure(llvm::Value* status) {
   llvm::BasicBlock* failed = new_block("failed");
   llvm::BasicBlock* next = new_block("next");
   builder_.CreateCondBr(builder_.CreateIsNotNull(status), failed, next);
   builder_.SetInsertPoint(failed);
   builder_.CreateRet(status);
   builder_.SetInsertPoint(next);
-  return part;
 }
 
 void Emitter::conditionally(const std::function<void()>& body) {
@@ -147,7 +162,10 @@ llvm::Value* Emitter::data(const ir::Value& tensor) {
 }
 
 llvm::Value* Emitter::block(const ir::Value& tensor) {
-  return tensor.is(ir::Opcode::constant) ? null() : kept(blocks_[tensor.id]);
+  const ir::Operation* holder = tensor.block->parent;
+  const bool borrowed =
+      task_ != nullptr && holder != task_ && (holder == nullptr || !task_->contains(*holder));
+  return tensor.is(ir::Opcode::constant) || borrowed ? null() : kept(blocks_[tensor.id]);
 }
 
 void Emitter::define_scalar(const ir::Value& value, llvm::Value* scalar) {

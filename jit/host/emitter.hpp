@@ -31,6 +31,12 @@ class Emitter {
 
   // Emits `body` as a function of its own, and calls it. Values pass in and out through the frame.
   llvm::Function* outline(const std::function<void()>& body);
+  // Emits the body of a `stream_for` as a `runtime::Part`. There, a buffer from outside is only
+  // borrowed: the loop's own reference outlasts it, and counts are not safe to share between
+  // threads.
+  llvm::Function* define_task(const ir::Operation& loop, const std::function<void()>& body);
+  // Ends this function with a part's status, unless that is zero.
+  void pass_on_failure(llvm::Value* status);
   // Emits `body`, whose code does not dominate what follows.
   void conditionally(const std::function<void()>& body);
 
@@ -92,6 +98,7 @@ class Emitter {
     std::optional<std::size_t> frame_word;
   };
 
+  llvm::Function* define_part(const std::function<void()>& body);
   void begin_part(const std::string& name, unsigned parameters);
   llvm::Value* compute(ir::Size size);
   llvm::Value* floor_divide(llvm::Value* dividend, llvm::Value* divisor);
@@ -101,6 +108,7 @@ class Emitter {
   Interface& interface_;
   llvm::IRBuilder<> builder_;
   Part part_;
+  const ir::Operation* task_ = nullptr;
   std::vector<Kept> kept_;
   // Handles of kept values, by the ids of values and symbols.
   std::vector<std::size_t> words_;

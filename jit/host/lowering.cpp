@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "analysis/domain.hpp"
+#include "analysis/streams.hpp"
 #include "jit/host/attention.hpp"
 #include "jit/host/calls.hpp"
 #include "jit/host/control_flow.hpp"
@@ -169,6 +170,18 @@ class Lowering {
 
   void lower(const ir::Operation& operation) {
     check(operation);
+    if (!ordered_.empty() && &operation == ordered_.front()) {
+      llvm::Value* status =
+          emitter_.call("hostjit_await_turn", builder().getInt32Ty(), {emitter_.context()});
+      emitter_.fail_if(builder().CreateIsNotNull(status), "an earlier iteration has failed");
+    }
+    dispatch(operation);
+    if (!ordered_.empty() && &operation == ordered_.back()) {
+      emitter_.call("hostjit_pass_turn", builder().getVoidTy(), {emitter_.context()});
+    }
+  }
+
+  void dispatch(const ir::Operation& operation) {
     if (operation.callee != nullptr) {
       ++tensor_operations_;
       call_external(emitter_, operation);
@@ -244,7 +257,7 @@ class Lowering {
       case Opcode::alloca_scope:
         return control_.scope(operation);
       case Opcode::for_:
-        control_.counted_loop(operation);
+        counted_loop(operation);
         break;
       case Opcode::while_:
         control_.conditional_loop(operation);
@@ -253,6 +266,19 @@ class Lowering {
         unexpected(operation);
     }
     scalar_loops_ += tensor_operations_ == tensor_operations && !is_short(operation) ? 1 : 0;
+  }
+
+  void counted_loop(const ir::Operation& loop) {
+    if (!analysis::is_stream_loop(loop)) {
+      return control_.counted_loop(loop);
+    }
+    if (!analysis::can_overlap(function_, aliases_ ? *aliases_ : aliases_.emplace(function_),
+                               loop)) {
+      return control_.counted_loop(loop);
+    }
+    ordered_ = analysis::ordered_part(function_, loop);
+    control_.overlapped_loop(loop);
+    ordered_ = {};
   }
 
   void manage(const ir::Operation& operation) {
@@ -336,6 +362,8 @@ class Lowering {
   Stack stack_;
   ControlFlow control_;
   std::optional<Launches> gpu_;
+  std::optional<analysis::Aliases> aliases_;  // made for the first `stream_for`
+  Operations ordered_;                        // of the one that is being emitted
   // Counts of what has been emitted so far.
   int tensor_operations_ = 0;
   int scalar_loops_ = 0;

@@ -57,7 +57,9 @@ def compile(
         threads: The most threads that a call uses. By default as many as OpenMP offers.
         memory_limit: Refuses a call whose temporaries and results would take more bytes.
         weights: Arrays for `constant(name="...")`. They are copied.
-        switches: On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
+        switches: `split=8` turns chains of products into a `stream_for` of 8 parts, and `streams=2`
+            lets two iterations of one be in flight.
+            On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
             products use TF32, and `checked=True` makes each call wait and report a bad index.
     """
     return _native.compile(

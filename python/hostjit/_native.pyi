@@ -30,6 +30,8 @@ class Options:
     engine: Engine
     alloca: Alloca
     threads: int
+    streams: int
+    split: int
     memory_limit: int | None
 
 @final

@@ -12,8 +12,10 @@ Choice = TypeVar("Choice", bound=enum.Enum)
 
 
 class Switches(TypedDict, total=False):
-    """The keywords that matter on a GPU."""
+    """The keywords for streams, and those that matter on a GPU."""
 
+    streams: int
+    split: int
     graphs: bool
     tf32: bool
     checked: bool
@@ -56,9 +58,12 @@ def native_options(
     for name, value in switches.items():
         if name not in Switches.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
-        if not isinstance(value, bool):
+        if Switches.__annotations__[name] is int:
+            setattr(options, name, _count(name, value, bits=31))
+        elif isinstance(value, bool):
+            setattr(options.cuda, name, value)
+        else:
             raise ProgramError(f"{name} must be True or False, but is {value!r}")
-        setattr(options.cuda, name, value)
     return options
 
 

@@ -111,6 +111,8 @@ void define_options(nb::module_& module) {
       .def_rw("cuda", &Options::cuda)
       .def_rw("engine", &Options::engine)
       .def_rw("alloca", &Options::alloca_lowering)
+      .def_rw("streams", &Options::streams)
+      .def_rw("split", &Options::split)
       .def_rw("threads", &Options::threads)
       .def_rw("memory_limit", &Options::memory_limit);
 }

@@ -82,7 +82,8 @@ Queue::Queue(const Purpose& purpose, Stream stream, std::shared_ptr<Allocator> a
       stream_(stream),
       finished_(gpu().new_event()),
       scratch_(gpu().allocate_lasting(scratch_bytes)),
-      memory_(std::make_shared<Memory>(*this, std::move(allocator))),
+      embedders_(std::move(allocator)),
+      memory_(std::make_shared<Memory>(*this, embedders_)),
       workspace_(std::make_unique<Workspace>(memory_)) {}
 
 Queue::~Queue() {
@@ -92,16 +93,56 @@ Queue::~Queue() {
   memory_->retiring = std::thread::id();
 }
 
-Launcher Queue::begin_call(const KernelTable& table, Graphs* graphs, bool tf32) {
+std::int64_t Queue::idle_bytes() const {
+  std::int64_t bytes = workspace_->idle_bytes();
+  for (const Side& side : sides_) {
+    bytes += side.queue->workspace_->idle_bytes();
+  }
+  return bytes;
+}
+
+void Queue::begin_call(const KernelTable& table, Graphs* graphs, bool tf32) {
   memory_->caller = std::this_thread::get_id();
+  table_ = &table;
   graphs_ = graphs;
   tf32_ = tf32;
   failure_ = nullptr;
-  if (graphs != nullptr) {
-    return {record, table.records.data(), this, scratch_.get(), nullptr, this};
+}
+
+Launcher Queue::launcher(std::int32_t* status) {
+  if (graphs_ != nullptr) {
+    return {record, table_->records.data(), this, scratch_.get(), status, this};
   }
   return {
-      driver().launch.unchecked(), table.functions.data(), stream_, scratch_.get(), nullptr, this};
+      driver().launch.unchecked(), table_->functions.data(), stream_, scratch_.get(), status, this};
+}
+
+void Queue::fork(std::size_t count) {
+  flush();
+  if (forked_ == nullptr) {
+    forked_ = gpu().new_event();
+  }
+  driver().record_event(forked_.get(), stream_);
+  while (sides_.size() < count) {
+    Owned stream = gpu().new_stream();
+    auto queue = std::make_unique<Queue>(purpose_, stream.get(), embedders_);
+    sides_.push_back({std::move(stream), std::move(queue)});
+  }
+  for (; sides_in_use_ < count; ++sides_in_use_) {
+    driver().order_after(side(sides_in_use_).stream_, forked_.get(), 0);
+    side(sides_in_use_).begin_call(*table_, nullptr, tf32_);
+  }
+}
+
+void Queue::join() noexcept {
+  for (; sides_in_use_ > 0; --sides_in_use_) {
+    Queue& other = side(sides_in_use_ - 1);
+    other.end_call();
+    failure_ = failure_ ? failure_ : other.failure_;
+    if (!attempt([&] { driver().order_after(stream_, other.finished_.get(), 0); })) {
+      gpu().clean_up([&] { other.wait(); });
+    }
+  }
 }
 
 void Queue::end_call() noexcept {

@@ -44,13 +44,20 @@ class Queue {
   Gpu& gpu() const { return *purpose_.gpu; }
   Stream stream() const { return stream_; }
   Workspace& workspace() { return *workspace_; }
-  std::int64_t idle_bytes() const { return workspace_->idle_bytes(); }
+  std::int64_t idle_bytes() const;
   // Follows the work of every call that has ended.
   const std::shared_ptr<void>& finished() const { return finished_; }
 
   // With null `graphs`, work is issued as it comes.
-  Launcher begin_call(const KernelTable& table, Graphs* graphs, bool tf32);
+  void begin_call(const KernelTable& table, Graphs* graphs, bool tf32);
   void end_call() noexcept;
+
+  // For a `stream_for`: makes that many side queues, on streams of their own, follow this one; and
+  // this one follow them, and take on their failure. Their work is issued as it comes.
+  void fork(std::size_t count);
+  Queue& side(std::size_t number) const { return *sides_[number].queue; }
+  void join() noexcept;
+  Launcher launcher(std::int32_t* status);
 
   bool allows_tf32() const { return tf32_; }
   Blas& blas();
@@ -74,6 +81,10 @@ class Queue {
 
  private:
   class Memory;
+  struct Side {
+    Owned stream;
+    std::unique_ptr<Queue> queue;
+  };
 
   static Launch record;
   void flush_if_due();
@@ -83,11 +94,17 @@ class Queue {
   Stream stream_;
   std::shared_ptr<void> finished_;
   std::shared_ptr<void> scratch_;
+  std::shared_ptr<Allocator> embedders_;
   std::shared_ptr<Memory> memory_;
   std::unique_ptr<Workspace> workspace_;
   std::optional<Blas> blas_;
   Stretch stretch_;
 
+  Owned forked_;
+  std::vector<Side> sides_;
+
+  std::size_t sides_in_use_ = 0;
+  const KernelTable* table_ = nullptr;
   Graphs* graphs_ = nullptr;
   bool tf32_ = false;
   std::exception_ptr failure_;

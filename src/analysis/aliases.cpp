@@ -112,18 +112,14 @@ void Aliases::find_families(const ir::Function& function) {
   };
   for (const ir::Operation& operation : function.operations()) {
     const Opcode opcode = operation.opcode;
-    if (opcode == Opcode::store || opcode == Opcode::scatter || opcode == Opcode::dealloc ||
-        opcode == Opcode::retain) {
+    if (opcode == Opcode::dealloc || opcode == Opcode::retain) {
       family_of(operation.operands.front()).changes.push_back(operation.id);
     } else if (opcode == Opcode::alloca) {
       // It ends with its scope, even if nothing writes it.
       family_of(operation.result()).changes.push_back(operation.id);
     }
-    for (const ir::Value* written : inout_operands(operation)) {
+    for (const ir::Value* written : written_tensors(operation)) {
       family_of(written).changes.push_back(operation.id);
-    }
-    for (const ir::Value* out : operation.outs) {
-      family_of(out).changes.push_back(operation.id);
     }
   }
   for (const ir::Value* result : function.body().terminator().operands) {
@@ -156,10 +152,19 @@ bool Aliases::is_changed_between(const ir::Value& value, const ir::Operation& fi
 
 const ir::Value& without_views(const ir::Value& value) {
   const ir::Value* root = &value;
-  while (root->producer != nullptr && root->producer->category() == ir::Category::view) {
-    root = root->producer->operands.front();
+  while (const ir::Value* viewed = viewed_tensor(*root)) {
+    root = viewed;
   }
   return *root;
+}
+
+ir::Values written_tensors(const ir::Operation& operation) {
+  ir::Values written = inout_operands(operation);
+  if (operation.opcode == Opcode::store || operation.opcode == Opcode::scatter) {
+    written.push_back(operation.operands.front());
+  }
+  written.insert(written.end(), operation.outs.begin(), operation.outs.end());
+  return written;
 }
 
 void for_each_read(const ir::Operation& operation,

@@ -72,6 +72,9 @@ class Aliases {
 // The root of one value, for callers that need no other fact.
 const ir::Value& without_views(const ir::Value& value);
 
+// The tensors whose elements the operation itself writes.
+ir::Values written_tensors(const ir::Operation& operation);
+
 // Calls `visit` for each tensor that a computing or `fused` operation reads from outside itself.
 void for_each_read(const ir::Operation& operation,
                    const std::function<void(const ir::Value&)>& visit);

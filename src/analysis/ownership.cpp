@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "analysis/aliases.hpp"
 #include "analysis/references.hpp"
 #include "hostjit/error.hpp"
 #include "ir/declaration.hpp"
@@ -79,13 +80,7 @@ class Verifier {
       return;
     }
     check_uses(operation);
-    if (operation.opcode == Opcode::store || operation.opcode == Opcode::scatter) {
-      check_write(operation, *operation.operands.front());
-    }
-    for (const ir::Value* written : inout_operands(operation)) {
-      check_write(operation, *written);
-    }
-    for (const ir::Value* out : operation.outs) {
+    for (const ir::Value* out : written_tensors(operation)) {
       check_write(operation, *out);
     }
     if (&operation == &operation.parent->terminator()) {

@@ -98,6 +98,14 @@ Builder::Values Builder::add_for(
                             types);
 }
 
+void Builder::add_stream_for(const Operand& start, const Operand& stop, const Operand& step,
+                             const std::function<void(Value index)>& body) {
+  state().add_region(ir::Opcode::stream_for, {start, stop, step}, {[&](const Values& arguments) {
+                       body(arguments.front());
+                       return Operands();
+                     }});
+}
+
 Builder::Values Builder::add_while(const Operands& initial,
                                    const std::function<Operand(const Values& carried)>& condition,
                                    const std::function<Operands(const Values& carried)>& body,

@@ -150,6 +150,9 @@ class Builder::State {
     return guarded([&] {
       builder.end_signature();
       ir::OperationSpec spec{opcode, unwrap(operands)};
+      if (opcode == ir::Opcode::stream_for) {
+        spec = {ir::Opcode::for_, spec.operands, {{"streams", true}}};
+      }
       for (const std::string& type : types) {
         spec.annotations.emplace_back(parse_type(type));
       }

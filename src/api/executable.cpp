@@ -124,10 +124,13 @@ class Executable::State {
                          Stats& stats) {
     ActiveCall active(*function().source(), externals_, options, arguments, device());
     if (as_written_ != nullptr) {
-      return interp::run(
-          *as_written_, arguments,
-          {.allocator = options_.allocator, .memory_limit = options_.memory_limit, .host = &active},
-          stats);
+      return interp::run(*as_written_, arguments,
+                         {.allocator = options_.allocator,
+                          .memory_limit = options_.memory_limit,
+                          .host = &active,
+                          .threads = options_.threads,
+                          .streams = options_.streams},
+                         stats);
     }
     const NativeFunction& native = are_dense(function(), arguments) ? *dense_ : general();
     try {

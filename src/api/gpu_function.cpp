@@ -134,10 +134,9 @@ GpuCall::GpuCall(GpuFunction& function, const Options& options, Stream stream)
   if (!function.interface_.kernel_failures.empty()) {
     status_ = function.status_words_.take();
   }
-  launcher_ =
-      queue_->begin_call(function.table_, function.options_.graphs ? &function.graphs_ : nullptr,
-                         function.options_.tf32);
-  launcher_.status = status_ ? status_->code : nullptr;
+  queue_->begin_call(function.table_, function.options_.graphs ? &function.graphs_ : nullptr,
+                     function.options_.tf32);
+  launcher_ = queue_->launcher(status_ ? status_->code : nullptr);
 }
 
 GpuCall::~GpuCall() {

@@ -62,6 +62,8 @@ class NativeFunction::Call {
     context_.weights = function.weights_.data();
     context_.workspace = workspace_;
     context_.caller = caller;
+    context_.frame_words = static_cast<std::int64_t>(frame_words);
+    context_.streams = function.options_.streams;
     context_.threads = function.options_.threads;
     context_.stack_bytes = context_.stack_peak = function.code_->interface().hoisted_bytes;
     argument_words_ = context_.frame + frame_words;

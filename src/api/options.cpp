@@ -13,6 +13,7 @@ namespace hostjit {
 namespace {
 
 constexpr int max_threads = 1024;
+constexpr int max_streams = 64;
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -60,7 +61,7 @@ int named_architecture(const Options& options) {
 }
 
 passes::Target target_of(const Options& options) {
-  return {.gpu = !device_named(options.device).is_cpu()};
+  return {.gpu = !device_named(options.device).is_cpu(), .split = options.split};
 }
 
 void check_options(const Options& options) {
@@ -70,6 +71,13 @@ void check_options(const Options& options) {
   if (options.threads < 0 || options.threads > max_threads) {
     throw ProgramError(fmt::format("threads must be from 1 to {}, or 0 for the default, but is {}",
                                    max_threads, options.threads));
+  }
+  if (options.streams < 0 || options.streams > max_streams) {
+    throw ProgramError(fmt::format("streams must be from 1 to {}, or 0 for the default, but is {}",
+                                   max_streams, options.streams));
+  }
+  if (options.split < 0) {
+    throw ProgramError("split cannot be negative");
   }
   if (options.memory_limit.value_or(0) < 0) {
     throw ProgramError("memory_limit cannot be negative");

@@ -70,6 +70,16 @@ void Frame::define(const ir::Value& value, Datum datum) {
   data_[value.id] = std::move(datum);
 }
 
+Frame Frame::lent(const std::function<Tensor(const Tensor&)>& borrow) const {
+  Frame copy = *this;
+  for (Datum& datum : copy.data_) {
+    if (auto* tensor = std::get_if<Tensor>(&datum)) {
+      *tensor = borrow(*tensor);
+    }
+  }
+  return copy;
+}
+
 void Frame::check_type(const ir::Value& value) const {
   const auto* tensor = std::get_if<Tensor>(&data_[value.id]);
   if (tensor == nullptr && !value.is_tensor()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,9 @@ class Frame {
   std::int64_t value_of(ir::Size size) const;
   // The whole message, with its place, unless the requirement holds.
   std::optional<std::string> violation(const ir::Requirement& requirement) const;
+
+  // A copy with each tensor replaced by what `borrow` makes of it.
+  Frame lent(const std::function<Tensor(const Tensor&)>& borrow) const;
 
   // Lets go of the tensors that nothing reads after `operation`.
   void drop_after(const ir::Operation& operation);

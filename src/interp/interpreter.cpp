@@ -1,11 +1,14 @@
 #include "interp/interpreter.hpp"
 
 #include <algorithm>
+#include <map>
 #include <new>
 
+#include "analysis/streams.hpp"
 #include "hostjit/error.hpp"
 #include "interp/external.hpp"
 #include "interp/frame.hpp"
+#include "interp/lanes.hpp"
 #include "interp/memory.hpp"
 #include "interp/step.hpp"
 #include "ir/groups.hpp"
@@ -41,12 +44,8 @@ bool reads_elements(const ir::Operation& operation) {
 
 class Machine final : public Surroundings {
  public:
-  Machine(const ir::Function& function, const Settings& settings, Memory& memory)
-      : function_(function),
-        settings_(settings),
-        memory_(memory),
-        frame_(function),
-        runs_(function.operations().size()) {}
+  Machine(const ir::Function& function, const Settings& settings, Memory& memory, Frame& frame)
+      : function_(function), settings_(settings), memory_(memory), frame_(frame) {}
 
   Data call(std::span<const Datum> arguments) {
     try {
@@ -130,12 +129,19 @@ class Machine final : public Surroundings {
           throw RunError(*message);
         }
       }
+      if (!ordered_.empty() && operation == ordered_.front() &&
+          !trip_->overlap.await_turn(trip_->number)) {
+        throw Failure("an earlier iteration has failed");
+      }
       if (operation == &block.terminator()) {
         gather(operation->operands, data);
       } else if (operation->blocks.empty()) {
         run_simple(*operation);
       } else {
         run_region(*operation);
+      }
+      if (!ordered_.empty() && operation == ordered_.back()) {
+        trip_->overlap.pass_turn(trip_->number);
       }
       frame_.drop_after(*operation);
     }
@@ -321,6 +327,9 @@ class Machine final : public Surroundings {
       throw Failure("the step of a loop is zero");
     }
     const ir::Block& body = *operation.blocks[0];
+    if (can_overlap(operation)) {
+      return run_overlapped(operation, bound(0), stop, step);
+    }
     gather(operation.initial_values(), carried);
     for (std::int64_t index = bound(0); step > 0 ? index < stop : index > stop;) {
       frame_.define(*body.arguments[0], index);
@@ -330,6 +339,44 @@ class Machine final : public Surroundings {
         break;
       }
     }
+  }
+
+  bool can_overlap(const ir::Operation& loop) {
+    if (!analysis::is_stream_loop(loop) || trip_ != nullptr) {
+      return false;
+    }
+    const auto [entry, added] = overlaps_.try_emplace(loop.id);
+    if (added) {
+      entry->second = analysis::can_overlap(function_, analysis::Aliases(function_), loop);
+    }
+    return entry->second;
+  }
+
+  // In unsigned arithmetic, which holds the distance between any two bounds.
+  void run_overlapped(const ir::Operation& loop, std::int64_t start, std::int64_t stop,
+                      std::int64_t step) {
+    const auto first = static_cast<std::uint64_t>(start);
+    const auto last = static_cast<std::uint64_t>(stop);
+    const auto stride = static_cast<std::uint64_t>(step);
+    std::uint64_t trips = 0;
+    if (step > 0 ? start < stop : start > stop) {
+      trips = (step > 0 ? (last - first - 1) / stride : (first - last - 1) / -stride) + 1;
+    }
+    const auto ordered = analysis::ordered_part(function_, loop);
+    run_in_lanes(settings_, memory_, frame_, trips, [&](const Trip& trip) {
+      Machine lane(function_, trip.settings, trip.memory, trip.frame);
+      lane.trip_ = &trip;
+      lane.ordered_ = ordered;
+      try {
+        Data nothing;
+        trip.frame.define(*loop.blocks[0]->arguments[0],
+                          static_cast<std::int64_t>(first + trip.number * stride));
+        lane.run_scope(*loop.blocks[0], nothing);
+        lane.poll(loop);
+      } catch (const std::exception&) {
+        rethrow_at(function_, lane.location_);
+      }
+    });
   }
 
   void run_while(const ir::Operation& operation, Data& carried) {
@@ -362,8 +409,12 @@ class Machine final : public Surroundings {
   const ir::Function& function_;
   const Settings& settings_;
   Memory& memory_;
-  Frame frame_;
-  std::vector<std::int64_t> runs_;  // of each planned `alloc`, by id
+  Frame& frame_;
+  std::map<std::uint32_t, std::int64_t> runs_;  // of each planned `alloc`, by id
+  std::map<std::uint32_t, bool> overlaps_;      // whether each `stream_for` can, by id
+  // In a lane: its trip, and what that must do in its turn.
+  const Trip* trip_ = nullptr;
+  std::span<const ir::Operation* const> ordered_;
   Data operands_;
   ir::Location location_;
 };
@@ -388,7 +439,10 @@ std::vector<Datum> run(const ir::Function& function, std::span<const Datum> argu
                        const Settings& settings, Stats& stats) {
   Memory memory(settings);
   try {
-    Data results = Machine(function, settings, memory).call(arguments);
+    Data results = [&] {
+      Frame frame(function);
+      return Machine(function, settings, memory, frame).call(arguments);
+    }();
     memory.report(stats, true);
     return results;
   } catch (...) {

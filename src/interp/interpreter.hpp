@@ -25,6 +25,9 @@ struct Settings {
   // Put each `alloc` that has an `offset` at that place in one arena, so that a wrong plan shows.
   bool follow_plan = false;
   Host* host = nullptr;
+  // As in `Options`, for `stream_for`.
+  int threads = 0;
+  int streams = 0;
 };
 
 // The arguments' count, kinds, dtypes and ranks have been checked; their sizes have not. Fills in

@@ -126,6 +126,24 @@ Tensor Memory::argument(const Tensor& tensor, bool writable) {
   return rehomed(tensor, tensor.data(), std::move(buffer));
 }
 
+Tensor Memory::borrow(const Tensor& tensor) {
+  Tensor borrowed = argument(tensor, buffer_of(tensor).writable);
+  buffer_of(borrowed).references = buffer_of(tensor).references;
+  return borrowed;
+}
+
+std::optional<std::int64_t> Memory::share_of_limit(std::int64_t lanes) const {
+  const std::optional<std::int64_t> limit = settings_.memory_limit;
+  return limit ? std::optional((*limit - bytes_in_use_) / lanes) : std::nullopt;
+}
+
+void Memory::charge_lanes(const Stats& total) {
+  allocations_ += total.allocations;
+  leaked_bytes_ += total.live_bytes;
+  charge(total.peak_bytes);
+  bytes_in_use_ -= total.peak_bytes;
+}
+
 Tensor Memory::constant(const ir::Weight& weight) {
   if (const auto found = constants_.find(&weight); found != constants_.end()) {
     return found->second;

@@ -23,6 +23,8 @@ class Memory {
 
   Tensor argument(const Tensor& tensor, bool writable);
   Tensor constant(const ir::Weight& weight);
+  // A tensor of another `Memory`, which stays as it is for as long as this is used.
+  Tensor borrow(const Tensor& tensor);
   // These four are row-major, and hold a pattern that shows a read before a write.
   Tensor counted(DType dtype, Extents shape);
   Tensor on_stack(DType dtype, Extents shape);
@@ -38,6 +40,10 @@ class Memory {
   static void check_writable(const Tensor& tensor);
   static void retain(const Tensor& tensor);
   static void release(const Tensor& tensor);
+
+  // As those of `runtime::Workspace`.
+  std::optional<std::int64_t> share_of_limit(std::int64_t lanes) const;
+  void charge_lanes(const Stats& total);
 
   // Makes the results independent of the run.
   void hand_over(std::vector<Datum>& results);

@@ -109,6 +109,9 @@ void Builder::begin(OperationSpec spec) {
     for (std::size_t position = 0; position < 3; ++position) {
       require_scalar(in, position, DType::i64);
     }
+    if (operation.get<bool>("streams") && operation.operands.size() > 3) {
+      in.fail("a stream_for carries nothing, since its iterations may overlap");
+    }
     if (operation.operands[2]->immediate == Immediate(Size(0))) {
       in.fail("the step of a loop cannot be zero");
     }

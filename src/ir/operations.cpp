@@ -179,7 +179,9 @@ std::vector<OperationInfo> make_table() {
       {O::fused, "fused", C::region, 0, 0},
       {O::lane0, "lane0", C::region, 0, 0, nullptr, {{"rows", AttributeKind::boolean}}},
       {O::if_, "if", C::region, 1, 1},
-      {O::for_, "for", C::region, 3, many},
+      {O::for_, "for", C::region, 3, many, nullptr, {{"streams", K::boolean}}},
+      // Only a spelling, of a `for` with `streams`.
+      {O::stream_for, "stream_for", C::region, 3, 3},
       {O::while_, "while", C::region, 0, many},
       {O::alloca_scope, "alloca_scope", C::region, 0, 0},
       {O::yield, "yield", C::terminator, 0, many},

@@ -12,6 +12,7 @@ using FunctionPtr = std::unique_ptr<ir::Function>;
 // What the function is being compiled for.
 struct Target {
   bool gpu = false;
+  int split = 0;  // see `Options`
 };
 
 // Marks every tensor parameter `dense`.
@@ -24,6 +25,8 @@ FunctionPtr infer_layouts(const ir::Function& function);
 FunctionPtr decompose(const ir::Function& function, const Target& target);
 // Turns `index_put` into a copy and a `scatter`, and on a GPU `argsort` into a sorting network.
 FunctionPtr decompose_indexing(const ir::Function& function, const Target& target);
+// Gives null if the target asks for no splitting.
+FunctionPtr split_streams(const ir::Function& function, const Target& target);
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function);
 FunctionPtr drop_unused(const ir::Function& function);

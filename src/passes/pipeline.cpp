@@ -6,6 +6,7 @@
 #include <array>
 
 #include "analysis/ownership.hpp"
+#include "analysis/streams.hpp"
 #include "base/log.hpp"
 #include "hostjit/error.hpp"
 #include "ir/rewriter.hpp"
@@ -57,6 +58,8 @@ constexpr auto passes = std::to_array<Pass>({
     {"inline-scopes", anywhere<inline_scopes>, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
     {"simplify", anywhere<simplify>, optional},
+    // While `linear` is whole, and nothing has a destination yet.
+    {"split-streams", split_streams, optional},
     {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
     {"write-in-place", anywhere<write_in_place>, optional, is_write},
     // Known strides settle which reshapes are views.
@@ -122,6 +125,7 @@ FunctionPtr run(const ir::Function& function, std::span<const std::string> names
                 const Observer& observe, const Target& target) {
   // First, before a pass can erase the user's fault.
   analysis::verify_ownership(function, analysis::Deallocs::as_written);
+  analysis::verify_streams(function);
   analysis::Deallocs deallocs = analysis::Deallocs::as_written;
   FunctionPtr latest;
   for (const std::string& name : names) {
@@ -133,7 +137,8 @@ FunctionPtr run(const ir::Function& function, std::span<const std::string> names
         analysis::verify_ownership(current, deallocs);
       } else if (pass.concerns == nullptr ||
                  std::ranges::any_of(current.operations(), pass.concerns)) {
-        latest = pass.run(current, target);
+        FunctionPtr next = pass.run(current, target);
+        latest = next != nullptr ? std::move(next) : std::move(latest);
         const bool complete = pass.name == "insert-deallocs" ||
                               (reads_lifetimes(pass) && deallocs == analysis::Deallocs::complete);
         deallocs = complete ? analysis::Deallocs::complete : analysis::Deallocs::as_written;

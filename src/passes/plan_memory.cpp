@@ -6,6 +6,7 @@
 
 #include "analysis/arena.hpp"
 #include "analysis/lifetimes.hpp"
+#include "analysis/streams.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -84,7 +85,9 @@ class MemoryPlanner : public Rewriter {
     const std::optional<analysis::BufferLife> life = analysis::life_of(alloc, aliases_);
     // A carried buffer that ends up as a result is copied out of the arena.
     const bool result = life && life->returned && !life->carried;
-    if (!life || result || life->regions_passed > max_regions_passed || !is_plannable(buffer)) {
+    // Iterations in flight take their buffers from pools of their own.
+    if (!life || result || analysis::stream_loop_around(alloc) != nullptr ||
+        life->regions_passed > max_regions_passed || !is_plannable(buffer)) {
       place.pooled = !result || !aliases_.successors(buffer).empty();
       return std::nullopt;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/aliases.hpp"
+#include "analysis/streams.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -45,7 +46,9 @@ class Promoter : public Rewriter {
   bool promote(const Operation& alloc) {
     const Value& buffer = *alloc.result();
     const auto idle = std::ranges::find_if(idle_, [&](const Value* each) {
-      return each->type == buffer.type && builder().is_visible(*each);
+      return each->type == buffer.type && builder().is_visible(*each) &&
+             (analysis::stream_loop_around(*each->producer) != nullptr) ==
+                 (analysis::stream_loop_around(alloc) != nullptr);
     });
     if (idle != idle_.end()) {
       map(&buffer, *idle);

@@ -203,6 +203,10 @@ class FunctionParser {
   }
 
   const ir::Operation& region(ir::OperationSpec spec, const Names& results) {
+    if (spec.opcode == Opcode::stream_for) {
+      spec.opcode = Opcode::for_;
+      spec.attributes = {{"streams", true}};
+    }
     const Opcode opcode = spec.opcode;
     const ir::Location location = spec.location;
     const Names arguments = region_head(spec);

@@ -174,7 +174,7 @@ class Printer {
   // Defines the arguments of the loop's blocks.
   std::string loop_head(const ir::Operation& loop) {
     const ir::Block& first = *loop.blocks.front();
-    std::string head(loop.info().name);
+    std::string head(ir::info(loop.get<bool>("streams") ? Opcode::stream_for : loop.opcode).name);
     if (loop.opcode == Opcode::for_) {
       head += fmt::format(" {} in range({})", define(*first.arguments.front()),
                           joined(operands(std::span(loop.operands).first(3))));
