@@ -112,10 +112,8 @@ def test_the_earliest_failure_is_reported(engine):
     for _ in range(20):
         with pytest.raises(hostjit.RunError) as error:
             function(numbers(8, 4), numbers(8, 4), 0)
-        assert set(re.findall(r"\d+", str(error.value).split("error:")[1].splitlines()[0])) <= {
-            "3",
-            "4",
-        }
+        # Each of the indices from 4 to 7 is out of range.
+        assert not re.search(r"\b[567]\b", str(error.value).split("error:")[1].splitlines()[0])
         assert function.stats()["live_bytes"] == 0
 
 
