@@ -1,4 +1,6 @@
 # The C++ benchmarks.
+find_package(Threads REQUIRED)
+
 add_executable(bench_planner planner.cpp)
 target_link_libraries(bench_planner PRIVATE hostjit_analysis)
 
@@ -7,3 +9,6 @@ add_executable(bench_launches launches.cpp)
 target_link_libraries(bench_launches PRIVATE hostjit::hostjit spdlog::spdlog ${CMAKE_DL_LIBS})
 target_compile_definitions(bench_launches PRIVATE NULL_DRIVER="$<TARGET_FILE:null_driver>")
 add_dependencies(bench_launches null_driver)
+
+add_executable(bench_embedding embedding.cpp)
+target_link_libraries(bench_embedding PRIVATE hostjit::hostjit fmt::fmt Threads::Threads)

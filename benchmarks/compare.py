@@ -1,6 +1,7 @@
 """Times hostjit beside eager PyTorch, in one run and at equal threads, and times the compiler."""
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -77,6 +78,7 @@ def time_the_compiler() -> None:
 
 @torch.no_grad()
 def main() -> None:
+    os.environ["HOSTJIT_CACHE"] = "0"
     known = [*workloads.WORKLOADS, "compiler", "arena"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(known)}")

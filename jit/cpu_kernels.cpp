@@ -5,8 +5,10 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <chrono>
 #include <unordered_map>
 
+#include "base/log.hpp"
 #include "jit/kernels/loop_nest.hpp"
 #include "kernel/packing.hpp"
 
@@ -54,13 +56,16 @@ class CpuKernels::State {
     KernelCall call{known->second,          signature.arguments(), schedule.items,
                     schedule.work_per_item, kernel.may_fail(),     schedule.scratch_words};
     if (kernel.product) {
+      const auto start = std::chrono::steady_clock::now();
       call.arguments[signature.slot(kernel.product->weight)] =
           packer_.pack(kernel.product->weight, kernel.product->transposed);
+      packing_time_ += std::chrono::steady_clock::now() - start;
     }
     return call;
   }
 
   std::int64_t count() const { return static_cast<std::int64_t>(symbols_.size()); }
+  std::chrono::nanoseconds packing_time() const { return packing_time_; }
 
  private:
   std::string emit(const kernel::Kernel& kernel, const kernel::CpuSchedule& schedule,
@@ -81,6 +86,7 @@ class CpuKernels::State {
   kernel::CpuTarget target_;
   MatmulTiles tiles_;
   kernel::WeightPacker packer_;
+  std::chrono::nanoseconds packing_time_{};
   std::unordered_map<std::string, std::string> symbols_;  // by structure
 };
 
@@ -100,6 +106,6 @@ KernelCall CpuKernels::add(const ir::Function& function, const ir::Operation& op
 std::int64_t CpuKernels::count() const { return state_->count(); }
 
 // Kernels are emitted in the form that code generation wants.
-void CpuKernels::finish() {}
+void CpuKernels::finish() { log_time("pack weights", state_->packing_time()); }
 
 }  // namespace hostjit::jit

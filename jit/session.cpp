@@ -3,6 +3,7 @@
 #include <llvm/Config/llvm-config.h>
 #include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/Support/SmallVectorMemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
@@ -44,6 +45,32 @@ orc::JITTargetMachineBuilder host_target() {
   return target;
 }
 
+// Puts an object's constants in the pages of its code. Otherwise the two alternate in the address
+// space, each a mapping of its own, and Linux allows a process only 65,530.
+class JoinConstants : public orc::ObjectLinkingLayer::Plugin {
+  void modifyPassConfig(orc::MaterializationResponsibility& /*task*/,
+                        llvm::jitlink::LinkGraph& /*graph*/,
+                        llvm::jitlink::PassConfiguration& passes) override {
+    passes.PostPrunePasses.emplace_back([](llvm::jitlink::LinkGraph& graph) {
+      for (llvm::jitlink::Section& section : graph.sections()) {
+        if (section.getMemProt() == orc::MemProt::Read) {
+          section.setMemProt(orc::MemProt::Read | orc::MemProt::Exec);
+        }
+      }
+      return llvm::Error::success();
+    });
+  }
+  llvm::Error notifyFailed(orc::MaterializationResponsibility& /*task*/) override {
+    return llvm::Error::success();
+  }
+  llvm::Error notifyRemovingResources(orc::JITDylib& /*library*/,
+                                      orc::ResourceKey /*key*/) override {
+    return llvm::Error::success();
+  }
+  void notifyTransferringResources(orc::JITDylib& /*library*/, orc::ResourceKey /*to*/,
+                                   orc::ResourceKey /*from*/) override {}
+};
+
 struct Session {
   Session() : target(host_target()) {
     jit = check(orc::LLJITBuilder()
@@ -51,6 +78,9 @@ struct Session {
                     .setPlatformSetUp(orc::setUpInactivePlatform)
                     .setSupportConcurrentCompilation(true)
                     .create());
+    if (auto* linker = llvm::dyn_cast<orc::ObjectLinkingLayer>(&jit->getObjLinkingLayer())) {
+      linker->addPlugin(std::make_shared<JoinConstants>());
+    }
     // A failure to link also comes back from the lookup that caused it.
     jit->getExecutionSession().setErrorReporter(
         [](llvm::Error error) { llvm::consumeError(std::move(error)); });

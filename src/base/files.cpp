@@ -74,6 +74,10 @@ DraftFile::~DraftFile() {
   }
 }
 
+bool DraftFile::is_draft(const std::filesystem::path& path) {
+  return path.filename().string().starts_with(".hostjit-") && path.extension() == ".tmp";
+}
+
 void DraftFile::write(std::string_view bytes) const {
   while (!bytes.empty()) {
     const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());

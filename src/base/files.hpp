@@ -37,6 +37,8 @@ class DraftFile {
   DraftFile& operator=(const DraftFile&) = delete;
   ~DraftFile();
 
+  static bool is_draft(const std::filesystem::path& path);
+
   const std::filesystem::path& path() const { return path_; }
   void write(std::string_view bytes) const;
   // Waits until the contents would survive a loss of power.

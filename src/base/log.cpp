@@ -29,10 +29,15 @@ spdlog::logger& logger() {
 
 void warn(std::string_view message) { fmt::print(stderr, "hostjit: warning: {}\n", message); }
 
+void log_warning(std::string_view message) { logger().warn("{}", message); }
+
+void log_time(std::string_view phase, std::chrono::duration<double, std::milli> time) {
+  logger().debug("{}: {:.3f} ms", phase, time.count());
+}
+
 void PhaseTimer::lap(std::string_view phase) {
   const auto now = std::chrono::steady_clock::now();
-  const std::chrono::duration<double, std::milli> time = now - start_;
-  logger().debug("{}: {:.3f} ms", phase, time.count());
+  log_time(phase, now - start_);
   start_ = now;
 }
 

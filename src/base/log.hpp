@@ -9,6 +9,11 @@ namespace hostjit {
 // For a fault that no caller is left to hear of. It goes to standard error whatever the level.
 void warn(std::string_view message);
 
+// For a fault that costs only time.
+void log_warning(std::string_view message);
+// At the debug level.
+void log_time(std::string_view phase, std::chrono::duration<double, std::milli> time);
+
 // Logs, at the debug level, how long each phase of a job took.
 class PhaseTimer {
  public:

@@ -1,7 +1,11 @@
+import os
 import sys
 from pathlib import Path
 
 import pytest
+
+# Tests exercise the compiler, and leave the user's cache alone.
+os.environ["HOSTJIT_CACHE"] = "0"
 
 
 @pytest.fixture(scope="session")

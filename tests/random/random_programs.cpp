@@ -1,5 +1,6 @@
 // Checks the compiler on a range of random programs. Exits with 1 if any of them shows a fault.
 #include <fmt/format.h>
+#include <cstdlib>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
@@ -78,6 +79,7 @@ int check(const Request& request) {
 }  // namespace hostjit::testing
 
 int main(int argc, char** argv) try {
+  setenv("HOSTJIT_CACHE", "0", 1);
   hostjit::testing::Request request;
   CLI::App app("Compares the interpreter, each pass and the JIT on random programs.");
   app.add_option("--first", request.first, "The first seed");
