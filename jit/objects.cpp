@@ -32,8 +32,7 @@ using Part = std::vector<std::string>;  // the names of its functions
 // Runs of functions, of about equal size. The module alone decides them.
 std::vector<Part> split(const llvm::Module& module) {
   const std::size_t total = module.getInstructionCount();
-  const std::size_t count =
-      total < least_split_instructions ? 1 : std::min(total / least_part_instructions, most_parts);
+  const std::size_t count = std::min(total / least_part_instructions, most_parts);
   std::vector<Part> parts(count);
   std::size_t before = 0;
   for (const llvm::Function& function : module) {
@@ -122,11 +121,12 @@ std::string describe(const llvm::TargetMachine& machine) {
 }  // namespace
 
 Outputs make_objects(llvm::Module& host, Effort host_effort, llvm::Module& kernels, int threads) {
-  const std::vector<Part> parts = split(kernels);
-  const bool is_split = parts.size() > 1;
+  const bool is_split = kernels.getInstructionCount() >= least_split_instructions;
   if (is_split) {
     share_functions(kernels);
   }
+  const std::vector<Part> parts =
+      is_split ? split(kernels) : std::vector<Part>(kernels.empty() ? 0 : 1);
   const bool keyed = is_cache_on();
   const std::string bitcode = keyed || is_split ? bitcode_of(kernels) : "";
   CodeGenerator host_generator(host_effort);

@@ -14,6 +14,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/log.hpp"
 #include "hostjit/error.hpp"
 #include "jit/code.hpp"
 #include "runtime/abi.hpp"
@@ -52,6 +53,7 @@ class JoinConstants : public orc::ObjectLinkingLayer::Plugin {
                         llvm::jitlink::LinkGraph& /*graph*/,
                         llvm::jitlink::PassConfiguration& passes) override {
     passes.PostPrunePasses.emplace_back([](llvm::jitlink::LinkGraph& graph) {
+      using llvm::operator|;
       for (llvm::jitlink::Section& section : graph.sections()) {
         if (section.getMemProt() == orc::MemProt::Read) {
           section.setMemProt(orc::MemProt::Read | orc::MemProt::Exec);
@@ -73,17 +75,18 @@ class JoinConstants : public orc::ObjectLinkingLayer::Plugin {
 
 struct Session {
   Session() : target(host_target()) {
+    // With concurrent compilation, ORC would start a thread for each link and wait for it.
     jit = check(orc::LLJITBuilder()
                     .setJITTargetMachineBuilder(target)
                     .setPlatformSetUp(orc::setUpInactivePlatform)
-                    .setSupportConcurrentCompilation(true)
+                    .setSupportConcurrentCompilation(false)
                     .create());
     if (auto* linker = llvm::dyn_cast<orc::ObjectLinkingLayer>(&jit->getObjLinkingLayer())) {
       linker->addPlugin(std::make_shared<JoinConstants>());
     }
     // A failure to link also comes back from the lookup that caused it.
     jit->getExecutionSession().setErrorReporter(
-        [](llvm::Error error) { llvm::consumeError(std::move(error)); });
+        [](llvm::Error error) { log_warning(llvm::toString(std::move(error))); });
     orc::SymbolMap symbols;
     const auto define = [&](const char* name, auto* function) {
       symbols[jit->mangleAndIntern(name)] = {
