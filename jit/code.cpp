@@ -13,6 +13,7 @@
 #include "jit/cpu_kernels.hpp"
 #include "jit/gpu_kernels.hpp"
 #include "jit/host/lowering.hpp"
+#include "jit/objects.hpp"
 #include "jit/session.hpp"
 
 namespace hostjit::jit {
@@ -58,19 +59,20 @@ class Modules {
 
 }  // namespace
 
-Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture)
+Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture,
+           int threads)
     : objects_(std::make_unique<LoadedObjects>()) {
   PhaseTimer timer;
   Modules modules(function, alloca_lowering, gpu_architecture, interface_);
   timer.lap("emit LLVM IR and pack weights");
-  objects_->add(CodeGenerator(modules.host_effort).object(modules.host));
-  timer.lap("generate host code");
+  for (const std::string& object :
+       make_objects(modules.host, modules.host_effort, modules.kernels, threads)) {
+    objects_->add(llvm::MemoryBuffer::getMemBufferCopy(object));
+  }
+  timer.lap("generate code");
   if (interface_.kernel_count > 0 && modules.gpu != nullptr) {
     interface_.ptx = modules.gpu->ptx();
     timer.lap("generate PTX");
-  } else if (interface_.kernel_count > 0) {
-    objects_->add(modules.kernel_generator.object(modules.kernels));
-    timer.lap("generate kernels");
   }
   entry_ = reinterpret_cast<runtime::Entry>(objects_->address_of(entry_symbol));
   timer.lap("link");

@@ -50,7 +50,8 @@ class LoadedObjects;
 class Code {
  public:
   // `gpu_architecture` is a compute capability, as in 90, or zero for the CPU.
-  Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture = 0);
+  Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture = 0,
+       int threads = 0);
   ~Code();
 
   runtime::Entry entry() const { return entry_; }

@@ -12,6 +12,7 @@
 #include "jit/gpu/pointwise.hpp"
 #include "jit/gpu/rows.hpp"
 #include "jit/gpu/target.hpp"
+#include "jit/objects.hpp"
 #include "kernel/signature.hpp"
 #include "runtime/cuda/abi.hpp"
 
@@ -87,8 +88,13 @@ class GpuKernels::State {
 #ifndef NDEBUG
     verify();
 #endif
-    target_.optimize(module_);
-    return target_.ptx(module_) + regions_;
+    const auto make = [&] {
+      target_.optimize(module_);
+      return Outputs{target_.ptx(module_)};
+    };
+    const Outputs made =
+        is_cache_on() ? cached({target_.processor(), bitcode_of(module_)}, make) : make();
+    return made.at(0) + regions_;
   }
 
   std::string llvm_text() {

@@ -18,6 +18,7 @@
 #include <stdexcept>
 
 #include "runtime/cpu/parallel.hpp"
+#include "runtime/cpu/threads.hpp"
 
 namespace hostjit::jit {
 namespace {
@@ -89,7 +90,12 @@ Outputs make_each(std::size_t count, int threads,
   Outputs objects(count);
   std::vector<std::exception_ptr> faults(count);
   std::atomic<std::size_t> next = 0;
-  runtime::Context context{.threads = threads};
+  // Other compilations, and calls, draw on the same budget.
+  runtime::ThreadClaim claim;
+  const int budget = runtime::default_threads();
+  runtime::Context context;
+  context.threads =
+      std::min(threads > 0 ? threads : budget, claim.share_of(std::max(threads, budget)));
   runtime::parallel_for(context, std::ssize(objects), runtime::min_parallel_work,
                         [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
                           for (std::size_t index = next++; index < count; index = next++) {

@@ -75,6 +75,8 @@ Target::Target(int architecture)
 
 Target::~Target() = default;
 
+std::string Target::processor() const { return machine_->getTargetCPU().str(); }
+
 void Target::prepare(llvm::Module& module) const {
   module.setTargetTriple(machine_->getTargetTriple());
   module.setDataLayout(machine_->createDataLayout());

@@ -19,6 +19,7 @@ class Target {
   explicit Target(int architecture);
   ~Target();
 
+  std::string processor() const;
   void prepare(llvm::Module& module) const;
   void optimize(llvm::Module& module) const;
   std::string ptx(llvm::Module& module) const;

@@ -220,7 +220,7 @@ class NativeFunction::Call {
 NativeFunction::NativeFunction(const ir::Function& lowered, const Options& options)
     : options_(options), device_(device_named(options.device)), source_(lowered.source()) {
   if (device_.is_cpu()) {
-    code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering);
+    code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering, 0, options.threads);
     for (const auto& weight : code_->interface().weights) {
       weights_.push_back(weight->tensor.data());
     }

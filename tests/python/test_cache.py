@@ -56,7 +56,8 @@ def was_a_hit(process):
 
 
 def test_processes_share_one_private_entry(cache, start):
-    assert not all([was_a_hit(process) for process in [start(umask=0) for _ in range(4)]])
+    processes = [start(umask=0) for _ in range(4)]
+    assert sum(map(was_a_hit, processes)) < 4
     assert was_a_hit(start())
     (entry,) = entries(cache)
     assert len(list(cache.iterdir())) == 2  # with the ledger
@@ -195,3 +196,19 @@ def test_many_kernels_give_the_same_bytes_on_any_number_of_threads(cache):
         entry.unlink()
     (code,) = made
     assert code.count(b"\x7fELF") > 2
+
+
+def test_ptx_is_kept_for_each_architecture(cache, cli, tmp_path):
+    (tmp_path / "add.hir").write_text(adding(1))
+
+    def ptx(architecture):
+        command = [cli, "opt", tmp_path / "add.hir", "--emit", "ptx", "--arch", architecture]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    cold = {architecture: ptx(architecture) for architecture in ("sm_80", "sm_90")}
+    before = entries(cache)
+    assert len(before) == 2
+    for architecture, text in cold.items():
+        assert f".target {architecture}" in text
+        assert ptx(architecture) == text
+    assert entries(cache) == before
