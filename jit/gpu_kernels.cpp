@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "jit/gpu/attention/plans.hpp"
 #include "jit/gpu/lane0.hpp"
 #include "jit/gpu/pointwise.hpp"
 #include "jit/gpu/rows.hpp"
@@ -53,6 +54,9 @@ class GpuKernels::State {
   explicit State(int architecture) : target_(architecture) { target_.prepare(module_); }
 
   std::vector<GpuPlan> add(const ir::Function& function, const ir::Operation& operation) {
+    if (operation.opcode == ir::Opcode::attention) {
+      return add_attention(function, operation);
+    }
     if (operation.opcode == ir::Opcode::lane0) {
       return {add_lane0(function, operation)};
     }
@@ -131,6 +135,16 @@ class GpuKernels::State {
                                                            names_.size(), text);
                                  });
     return {{}, {}, {std::move(launch)}};
+  }
+
+  std::vector<GpuPlan> add_attention(const ir::Function& function, const ir::Operation& operation) {
+    std::vector<GpuPlan> plans;
+    for (const gpu::AttentionPlan& each : gpu::plan_attention(operation)) {
+      GpuLaunch& launch = plans.emplace_back(each.plan).launches.front();
+      launch.kernel = find_or_emit(function, operation, launch,
+                                   {each.key, each.summary, launch.threads, true}, each.emit);
+    }
+    return plans;
   }
 
   std::size_t find_or_emit(const ir::Function& function, const ir::Operation& operation,

@@ -62,7 +62,7 @@ GpuCode compile_kernels(const std::string& program, int architecture, bool dense
   for (const ir::Operation& operation : function->operations()) {
     if (!operation.is_grouped() &&
         (operation.opcode == ir::Opcode::fused || operation.opcode == ir::Opcode::lane0 ||
-         analysis::is_kernel_operation(operation))) {
+         operation.opcode == ir::Opcode::attention || analysis::is_kernel_operation(operation))) {
       kernels.add(*function, operation);
       ++code.operations;
     }
