@@ -30,6 +30,8 @@ FunctionPtr split_streams(const ir::Function& function, const Target& target);
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function);
 FunctionPtr drop_unused(const ir::Function& function);
+// Lets `attention` read keys and values whose heads the program repeats, with no copy.
+FunctionPtr share_heads(const ir::Function& function);
 // Lets an update of a copy write the original, where the program could not tell.
 FunctionPtr write_in_place(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);

@@ -36,6 +36,10 @@ bool is_scope(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::alloca_scope;
 }
 
+bool is_attention(const ir::Operation& operation) {
+  return operation.opcode == ir::Opcode::attention;
+}
+
 bool is_put_or_sort(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::index_put || operation.opcode == ir::Opcode::argsort;
 }
@@ -60,6 +64,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"simplify", anywhere<simplify>, optional},
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
+    {"share-heads", anywhere<share_heads>, optional, is_attention},
     {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
     {"write-in-place", anywhere<write_in_place>, optional, is_write},
     // Known strides settle which reshapes are views.

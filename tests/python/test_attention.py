@@ -98,6 +98,27 @@ def test_it_holds_no_score_matrix():
     assert torch.equal(hostjit.compile(text, threads=1)(x), hostjit.compile(text, threads=3)(x))
 
 
+REPEATED = """func @f(%q: f32[B, 6, L, 8], inout %k: f32[B, 2, 1, S, 8], %m: bool[{mask}]) {{
+  %spread = expand(%k, shape=[B, 2, 3, S, 8])
+  %repeated = reshape(%spread, shape=[B, 6, S, 8])
+  {between}
+  %y = attention(%q, %repeated, %repeated, %m)
+  return %y
+}}"""
+
+
+@pytest.mark.parametrize("between", ["", "full(0.0, out=%k)"])
+@pytest.mark.parametrize("mask_shape", [(9,), (2, 1, 3, 9), (6, 1, 9)])
+def test_repeated_heads_are_copied_only_if_they_change(between, mask_shape):
+    sizes = ", ".join({2: "B", 3: "L", 9: "S"}.get(size, str(size)) for size in mask_shape)
+    function = hostjit.compile(REPEATED.format(mask=sizes, between=between))
+    q, k = random(torch.float32, 2, 6, 3, 8), random(torch.float32, 2, 2, 9, 8)
+    mask = random(torch.bool, *mask_shape)
+    expected = attend(q, k, k, mask.expand(2, 6, 3, 9), enable_gqa=True)
+    torch.testing.assert_close(function(q, k[:, :, None], mask), expected)
+    assert (function.stats()["peak_bytes"] > 0) == bool(between)
+
+
 def test_the_destination_may_be_an_operand(engine):
     text = "func @f(inout %x: f32[L, 8]) {\n attention(%x, %x, %x, out=%x)\n return\n}"
     x = random(torch.float32, 8, 100).T
