@@ -4,12 +4,19 @@ import typing as _typing
 
 from hostjit import _native, _options
 from hostjit._counts import counts
-from hostjit._errors import ArgumentError, Error, FallbackWarning, ProgramError, RunError
-from hostjit._native import DeviceArray, Function, to_device, trim
+from hostjit._errors import (
+    ArgumentError,
+    CancelledError,
+    Error,
+    FallbackWarning,
+    ProgramError,
+    RunError,
+)
+from hostjit._native import CancelScope, DeviceArray, Function, to_device, trim
 
 if _typing.TYPE_CHECKING:
     import os
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any, Unpack
 
     import torch
@@ -18,6 +25,8 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "ArgumentError",
+    "CancelScope",
+    "CancelledError",
     "DeviceArray",
     "Error",
     "FallbackWarning",
@@ -44,6 +53,8 @@ def compile(
     threads: int | None = None,
     memory_limit: int | None = None,
     weights: "Mapping[str, object] | None" = None,
+    functions: "Mapping[str, Callable[..., object]] | None" = None,
+    kernels: "Mapping[str, str] | None" = None,
     **switches: "Unpack[_options.Switches]",
 ) -> Function:
     """Compiles IR text, once for all sizes.
@@ -54,19 +65,23 @@ def compile(
         entry: The function to take. By default the only one, or else `main`.
         engine: "jit", or "interp" for the reference interpreter.
         alloca: How an `alloca` of static size gets its stack: "auto", "hoist" or "stacksave".
-        threads: The most threads that a call uses. By default as many as OpenMP offers.
+        threads: The most threads that a call uses. By default the process's share of the cores.
         memory_limit: Refuses a call whose temporaries and results would take more bytes.
         weights: Arrays for `constant(name="...")`. They are copied.
+        functions: What each `call @name` runs. It gets NumPy copies, and returns the results.
+        kernels: The PTX that each `launch @name` runs, whose entry has that name.
         switches: `split=8` turns chains of products into a `stream_for` of 8 parts, and `streams=2`
             lets two iterations of one be in flight.
             On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
             products use TF32, and `checked=True` makes each call wait and report a bad index.
     """
+    options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
+    _options.add_externals(options, functions, kernels)
     return _native.compile(
         _options.encode("text", text),
         b"" if entry is None else _options.encode("entry", entry),
         _options.encode_weights(weights),
-        _options.native_options(device, engine, alloca, threads, memory_limit, **switches),
+        options,
         False,
     )
 
@@ -80,10 +95,13 @@ def load(
     alloca: str = "auto",
     threads: int | None = None,
     memory_limit: int | None = None,
+    functions: "Mapping[str, Callable[..., object]] | None" = None,
+    kernels: "Mapping[str, str] | None" = None,
     **switches: "Unpack[_options.Switches]",
 ) -> "Any":
     """Compiles what `save` wrote, or any file of IR text. The keywords are those of `compile`."""
     options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
+    _options.add_externals(options, functions, kernels)
     saved = _native.load(path, b"" if entry is None else _options.encode("entry", entry))
     return saved.compile(options, False)
 

@@ -25,6 +25,12 @@ class RunError(Error):
     __module__ = "hostjit"
 
 
+class CancelledError(RunError):
+    """A call was ended by its `CancelScope`."""
+
+    __module__ = "hostjit"
+
+
 class FallbackWarning(UserWarning):
     """The `torch.compile` backend leaves an operation to PyTorch."""
 

@@ -1,6 +1,7 @@
 import enum
 import os
-from typing import Any, TypedDict, final, type_check_only
+from collections.abc import Callable
+from typing import Any, Self, TypedDict, final, type_check_only
 
 @type_check_only
 class Stats(TypedDict):
@@ -33,6 +34,15 @@ class Options:
     streams: int
     split: int
     memory_limit: int | None
+    def add_function(self, name: str, function: Callable[..., object], /) -> None: ...
+    def add_kernel(self, name: str, ptx: bytes, /) -> None: ...
+
+@final
+class CancelScope:
+    def __init__(self, timeout: float | None = None) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def cancel(self) -> None: ...
 
 @final
 class Function:

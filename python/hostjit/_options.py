@@ -31,11 +31,7 @@ def encode(name: str, value: object) -> bytes:
 
 
 def encode_weights(weights: object) -> dict[bytes, object]:
-    if weights is None:
-        return {}
-    if not isinstance(weights, Mapping):
-        raise ProgramError(f"weights must be a mapping, but has the type {type(weights).__name__}")
-    return {encode("a weight's name", name): array for name, array in weights.items()}
+    return {name.encode(): array for name, array in _entries("weights", weights)}
 
 
 def native_options(
@@ -65,6 +61,25 @@ def native_options(
         else:
             raise ProgramError(f"{name} must be True or False, but is {value!r}")
     return options
+
+
+def add_externals(options: _native.Options, functions: object, kernels: object) -> None:
+    for name, function in _entries("functions", functions):
+        if not callable(function):
+            raise ProgramError(f"the function {name!r} is not callable")
+        if options.device != "cpu":
+            raise ProgramError("a Python function cannot take part in a program on a GPU")
+        options.add_function(name, function)
+    for name, ptx in _entries("kernels", kernels):
+        options.add_kernel(name, encode(f"the PTX of {name!r}", ptx))
+
+
+def _entries(keyword: str, given: object) -> list[tuple[str, object]]:
+    if given is None:
+        return []
+    if not isinstance(given, Mapping):
+        raise ProgramError(f"{keyword} must be a mapping, but has the type {type(given).__name__}")
+    return [(encode(f"a name in {keyword}", name).decode(), each) for name, each in given.items()]
 
 
 def _choose(name: str, value: object, choices: type[Choice]) -> Choice:

@@ -25,13 +25,7 @@ nb::object to_python(const Datum& result, std::span<const Origin> origins, const
     }
     return tensor->device().is_cpu() ? to_numpy(*tensor, origin) : to_device_array(*tensor, origin);
   }
-  if (const auto* integer = std::get_if<std::int64_t>(&result)) {
-    return nb::int_(*integer);
-  }
-  if (const auto* number = std::get_if<double>(&result)) {
-    return nb::float_(*number);
-  }
-  return nb::bool_(std::get<bool>(result));
+  return scalar_to_python(result);
 }
 
 nb::object to_python(const std::vector<Datum>& results, std::span<const Origin> origins,
@@ -96,7 +90,8 @@ const Torch* ArrayReader::torch() {
 Function::Function(Executable executable, bool prefers_torch)
     : executable_(std::move(executable)),
       parameters_(executable_.program().parameters()),
-      prefers_torch_(prefers_torch) {}
+      prefers_torch_(prefers_torch),
+      watch_(!executable_.device().is_cpu()) {}
 
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());
@@ -109,11 +104,7 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
   }
   // Before the call, which may write and then fail.
   note_writes(origins);
-  std::vector<Datum> results;
-  {
-    const nb::gil_scoped_release released;
-    results = executable_.call(data, {.stream = stream});
-  }
+  const std::vector<Datum> results = watch_.call(executable_, data, stream);
   const bool wants_torch = prefers_torch_ || std::ranges::any_of(origins, &Origin::is_torch);
   return to_python(results, origins, wants_torch ? reader_.torch() : nullptr);
 }

@@ -8,6 +8,7 @@
 #include "argument.hpp"
 #include "hostjit/executable.hpp"
 #include "torch_tensors.hpp"
+#include "watch.hpp"
 
 namespace hostjit::python {
 
@@ -45,6 +46,7 @@ class Function {
   std::vector<Parameter> parameters_;
   bool prefers_torch_;
   ArrayReader reader_;
+  CallWatch watch_;
 };
 
 }  // namespace hostjit::python

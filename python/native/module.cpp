@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "device_arrays.hpp"
+#include "external_functions.hpp"
 #include "files.hpp"
 #include "function.hpp"
 #include "hostjit/inspect.hpp"
@@ -32,8 +33,11 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     set_error("ProgramError", error.what());
   } catch (const ArgumentError& error) {
     set_error("ArgumentError", error.what());
+  } catch (const CancelledError& error) {
+    set_error("CancelledError", error.what());
   } catch (const RunError& error) {
     set_error("RunError", error.what());
+    chain_python_cause(error);
   } catch (const Error& error) {
     set_error("Error", error.what());
   }
@@ -107,6 +111,12 @@ void define_options(nb::module_& module) {
       .def_rw("checked", &CudaOptions::checked);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
+      .def("add_function",
+           [](Options& options, const std::string& name, nb::object callable) {
+             options.functions[name] = external_function(std::move(callable));
+           })
+      .def("add_kernel", [](Options& options, const std::string& name,
+                            const nb::bytes& ptx) { options.kernels[name] = {to_string(ptx)}; })
       .def_rw("device", &Options::device)
       .def_rw("cuda", &Options::cuda)
       .def_rw("engine", &Options::engine)
@@ -143,6 +153,7 @@ NB_MODULE(_native, module) {
   define_options(module);
   define_function(module);
   define_files(module);
+  define_cancel_scope(module);
   define_device_arrays(module);
   module.def("compile", compile_text);
   module.def("version", hostjit::version);

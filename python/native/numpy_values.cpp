@@ -118,6 +118,16 @@ Datum read_scalar(nb::handle value, DType dtype) {
                  type_of(value));
 }
 
+nb::object scalar_to_python(const Datum& scalar) {
+  if (const auto* integer = std::get_if<std::int64_t>(&scalar)) {
+    return nb::int_(*integer);
+  }
+  if (const auto* number = std::get_if<double>(&scalar)) {
+    return nb::float_(*number);
+  }
+  return nb::bool_(std::get<bool>(scalar));
+}
+
 nb::object to_numpy(const Tensor& tensor, const Origin* origin) {
   const auto* found =
       std::ranges::find(numpy_dtypes, tensor.dtype(), &std::pair<int, DType>::second);

@@ -5,15 +5,12 @@
 #include <set>
 
 #include "analysis/aliases.hpp"
+#include "ir/declaration.hpp"
 
 namespace hostjit::analysis {
 namespace {
 
 using namespace ir;
-
-bool is_view(const Value& value) {
-  return value.producer != nullptr && value.producer->category() == Category::view;
-}
 
 bool is_buffer(const Value& value) {
   return value.is(Opcode::alloc) ||
@@ -27,9 +24,11 @@ bool is_plain_copy(const Value& value) {
 
 const Value& source_of(const Value& value) { return *value.producer->operands.front(); }
 
-std::span<const Value* const> targets(const Operation& operation) {
+Values targets(const Operation& operation) {
   const bool first = operation.opcode == Opcode::store || operation.opcode == Opcode::scatter;
-  return first ? std::span(operation.operands).first(1) : std::span(operation.outs);
+  Values written = first ? Values{operation.operands.front()} : inout_operands(operation);
+  written.insert(written.end(), operation.outs.begin(), operation.outs.end());
+  return written;
 }
 
 bool passes_on(const Operation& operation) {
@@ -59,8 +58,11 @@ bool reads_in_time(const Operation& reader, const Operation& writer) {
 // The views that lead from its root to `value`, in that order.
 std::vector<const Operation*> views_to(const Value& value) {
   std::vector<const Operation*> views;
-  for (const Value* each = &value; is_view(*each); each = &source_of(*each)) {
-    views.push_back(each->producer);
+  for (const Value* each = &value; viewed_tensor(*each) != nullptr; each = viewed_tensor(*each)) {
+    // A result that is declared to be an argument is that very tensor.
+    if (each->producer->callee == nullptr) {
+      views.push_back(each->producer);
+    }
   }
   std::ranges::reverse(views);
   return views;

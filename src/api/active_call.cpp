@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "api/external_kernel.hpp"
 #include "base/strides.hpp"
 #include "hostjit/error.hpp"
 
@@ -62,8 +63,12 @@ void ActiveCall::call(std::string_view name, ir::Location location,
   run(externals_[name], location, arguments, results);
 }
 
-void ActiveCall::call(runtime::Context& /*context*/, std::string_view name, runtime::Place place,
+void ActiveCall::call(runtime::Context& context, std::string_view name, runtime::Place place,
                       std::int64_t* words) {
+  // What the function queues must come after the launches that wait to be replayed as a graph.
+  if (context.gpu.queue != nullptr) {
+    context.gpu.queue->flush();
+  }
   const Externals::Binding& binding = externals_[name];
   const ir::Declaration& callee = *binding.declaration;
   data_.clear();
@@ -86,9 +91,13 @@ void ActiveCall::call(runtime::Context& /*context*/, std::string_view name, runt
   }
 }
 
-void ActiveCall::launch(runtime::Context& /*context*/, std::string_view /*name*/,
-                        runtime::Place /*place*/, const std::int64_t* /*words*/) {
-  throw std::logic_error("compile refuses a launch");
+void ActiveCall::launch(runtime::Context& context, std::string_view name, runtime::Place place,
+                        const std::int64_t* words) {
+  try {
+    externals_[name].kernel->launch(*context.gpu.queue, words);
+  } catch (...) {
+    rethrow_from(name, location_of(place));
+  }
 }
 
 void ActiveCall::run(const Externals::Binding& binding, ir::Location location,

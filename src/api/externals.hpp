@@ -12,12 +12,15 @@
 
 namespace hostjit {
 
+class LoadedKernel;
+
 class Externals {
  public:
   struct Binding {
     std::shared_ptr<const ir::Declaration> declaration;
     ExternalFunction function;
     std::vector<Parameter> parameters;
+    std::shared_ptr<LoadedKernel> kernel;
   };
 
   // Throws a `ProgramError` at the first `call` or `launch` that the options give nothing for.

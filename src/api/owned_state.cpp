@@ -6,7 +6,9 @@
 #include <mutex>
 
 #include "api/active_call.hpp"
+#include "api/gpu_function.hpp"
 #include "base/strides.hpp"
+#include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit {
@@ -26,6 +28,20 @@ std::size_t position_of(const ir::Function& function, std::string_view name) {
     refuse(function, fmt::format("@{} has no inout parameter %{}", function.name(), name));
   }
   return static_cast<std::size_t>(found - parameters.begin());
+}
+
+// `dense` is on the host.
+Tensor copy_on(Device device, const Tensor& dense) {
+  if (device.is_cpu()) {
+    return dense.clone();
+  }
+  std::shared_ptr<void> memory;
+  if (const std::int64_t bytes = dense.element_count() * size_of(dense.dtype()); bytes > 0) {
+    const runtime::cuda::Gpu& gpu = open_gpu(device);
+    const runtime::cuda::Gpu::Scope scope(gpu);
+    memory = gpu.allocate_lasting(bytes, dense.data());
+  }
+  return {dense.dtype(), memory.get(), dense.shape(), {}, memory, device};
 }
 
 }  // namespace
@@ -52,10 +68,10 @@ OwnedState::Initial OwnedState::initial_values(
   return std::make_shared<const std::map<std::size_t, Tensor>>(std::move(values));
 }
 
-OwnedState::OwnedState(const ir::Function& function, Initial initial, Device /*device*/)
-    : function_(function), initial_(std::move(initial)) {
+OwnedState::OwnedState(const ir::Function& function, Initial initial, Device device)
+    : function_(function), initial_(std::move(initial)), order_(device) {
   for (const auto& [position, tensor] : *initial_) {
-    buffers_.emplace(position, tensor.clone());
+    buffers_.emplace(position, copy_on(device, tensor));
   }
 }
 
@@ -89,17 +105,24 @@ std::vector<Datum> OwnedState::call(std::span<const Datum> arguments, const Call
                                     Copier& copier, const Run& run) {
   const std::vector<Datum> all = with_buffers(arguments);
   const std::unique_lock turn = take_turn(options);
-  std::vector<Datum> results = run(all);
-  // The next call would change a result that shows the state.
+  std::vector<Datum> results;
+  order_.append(options.stream, [&] {
+    results = run(all);
+    detach(results, copier, options.stream);
+  });
+  return results;
+}
+
+// The next call would change a result that shows the state.
+void OwnedState::detach(std::vector<Datum>& results, Copier& copier, Stream stream) const {
   for (Datum& result : results) {
     const auto* tensor = std::get_if<Tensor>(&result);
     if (tensor != nullptr && std::ranges::any_of(buffers_, [&](const auto& own) {
           return byte_range(own.second).overlaps(byte_range(*tensor));
         })) {
-      result = copier.duplicate(*tensor, options.stream);
+      result = copier.duplicate(*tensor, stream);
     }
   }
-  return results;
 }
 
 Tensor OwnedState::read(std::string_view name) {
@@ -108,7 +131,9 @@ Tensor OwnedState::read(std::string_view name) {
     refuse(function_, fmt::format("this executable does not own '{}'", name));
   }
   const std::unique_lock turn = take_turn({});
-  return found->second.clone();
+  Tensor copy = found->second;
+  order_.append(nullptr, [&] { copy = copy_to(copy, {}); });
+  return copy;
 }
 
 }  // namespace hostjit

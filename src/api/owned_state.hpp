@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "api/copier.hpp"
+#include "api/stream_order.hpp"
 #include "ir/function.hpp"
 #include "runtime/fork.hpp"
 
@@ -38,11 +39,13 @@ class OwnedState {
 
  private:
   std::unique_lock<runtime::Turns> take_turn(const CallOptions& options);
+  void detach(std::vector<Datum>& results, Copier& copier, Stream stream) const;
   std::vector<Datum> with_buffers(std::span<const Datum> arguments) const;
 
   const ir::Function& function_;
   Initial initial_;
   std::map<std::size_t, Tensor> buffers_;
+  StreamOrder order_;  // waits for the calls before the buffers go
   runtime::Turns turns_;
 };
 

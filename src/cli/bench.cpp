@@ -8,6 +8,7 @@
 #include "commands.hpp"
 #include "display.hpp"
 #include "hostjit/device.hpp"
+#include "interrupt.hpp"
 
 namespace hostjit::cli {
 namespace {
@@ -32,9 +33,10 @@ double seconds_since(Clock::time_point start) {
 
 Measurement measure(const Executable& executable, const std::vector<Datum>& arguments,
                     const Request& request) {
+  const Interruptible interruptible;
   const auto time_call = [&] {
     const Clock::time_point start = Clock::now();
-    executable(arguments);
+    interruptible.call(executable, arguments);
     synchronize(executable.device());
     return seconds_since(start);
   };

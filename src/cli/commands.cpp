@@ -10,6 +10,7 @@
 #include "elements.hpp"
 #include "files.hpp"
 #include "hostjit/inspect.hpp"
+#include "interrupt.hpp"
 #include "npy.hpp"
 #include "page.hpp"
 
@@ -58,7 +59,7 @@ void run_command(const Request& request) {
   const Program program = load(request.file, request.entry);
   const Executable executable = compile(program, request.options);
   const std::vector arguments = Arguments(program, request).complete();
-  const std::vector results = executable(arguments);
+  const std::vector results = Interruptible().call(executable, arguments);
   if (!request.output.empty()) {
     write_results(request.output, results);
   }

@@ -1,6 +1,7 @@
 // The options of each subcommand, and the exit status.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <csignal>
 #include <cstdio>
 #include <iostream>
 
@@ -285,6 +286,11 @@ int report(std::string_view message) {
 int main(int argc, char** argv) {
   try {
     return hostjit::cli::dispatch(argc, argv);
+  } catch (const hostjit::CancelledError& error) {
+    hostjit::cli::report(error.what());
+    // By the signal, so that a shell's loop around the command ends too.
+    std::raise(SIGINT);
+    return 128 + SIGINT;
   } catch (const std::bad_alloc&) {
     return hostjit::cli::report("out of memory");
   } catch (const std::exception& error) {

@@ -64,6 +64,12 @@ TEST_CASE("external functions see row-major tensors that overlap nothing that th
       {"%v = slice(%t, step=2) %u = call @accumulate(%v, %v) store(%u, 9.0, 0) %r = copy(%u)",
        {9, 4},
        {9, 2, 4, 4}},
+      {"%r = copy(%t) store(%r, 0.0, 0) %u = call @accumulate(%t, %x) copy(%r, out=%t)",
+       {0, 2, 3, 4},
+       {0, 2, 3, 4}},
+      {"%a = neg(%x) %r = copy(%a) %u = call @accumulate(%a, %t) store(%r, 0.0, 0)",
+       {0, -20, -30, -40},
+       {1, 2, 3, 4}},
       {"%a = neg(%x) %r = call @accumulate(%a, %t)", {-6, -17, -28, -39}, {1, 2, 3, 4}},
       {"%r = for %i in range(0, 3, 1) carry(%a = %x) { %b = call @reverse(%a) %c = call "
        "@accumulate(%b, %t) yield %c }",

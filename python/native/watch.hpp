@@ -1,0 +1,33 @@
+// What happens on Python's side while a call runs: the GIL, Ctrl-C, and cancel scopes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "argument.hpp"
+#include "hostjit/executable.hpp"
+
+namespace hostjit::python {
+
+// Runs one function's calls. Giving up the GIL is cheap, but getting it back can take another
+// thread's whole time slice, so calls that have proved tiny keep it. Used only with the GIL held.
+class CallWatch {
+ public:
+  // With `may_block`, the GIL is always released.
+  explicit CallWatch(bool may_block) : may_block_(may_block) {}
+
+  std::vector<Datum> call(const Executable& executable, std::span<const Datum> arguments,
+                          Stream stream);
+
+ private:
+  bool may_block_;
+  // Calls whose arguments weigh no more than this are expected to be tiny.
+  std::int64_t tiny_weight_ = -1;
+  std::uint32_t calls_ = 0;
+};
+
+// The class `CancelScope`.
+void define_cancel_scope(nb::module_& module);
+
+}  // namespace hostjit::python
