@@ -28,11 +28,24 @@ constexpr std::array<DTypeInfo, 9> dtypes{{{"f32", 4},
 
 constexpr std::size_t alignment = 64;
 
+template <std::int64_t Bytes>
+std::byte* gather_row(const std::byte* from, std::int64_t count, std::int64_t stride,
+                      std::byte* to) {
+  for (std::int64_t index = 0; index < count; ++index, to += Bytes) {
+    std::memcpy(to, from + index * stride * Bytes, Bytes);
+  }
+  return to;
+}
+
 // Copies the elements under dimension `dim` in row-major order, and returns the end of the copy.
 std::byte* gather(const Tensor& tensor, std::size_t dim, const std::byte* from, std::byte* to) {
   const std::int64_t element = size_of(tensor.dtype());
-  if (dim == tensor.rank()) {
-    return std::copy_n(from, element, to);
+  if (dim + 1 == tensor.rank()) {
+    const auto row = element == 8   ? gather_row<8>
+                     : element == 4 ? gather_row<4>
+                     : element == 2 ? gather_row<2>
+                                    : gather_row<1>;
+    return row(from, tensor.shape()[dim], tensor.strides()[dim], to);
   }
   for (std::int64_t index = 0; index < tensor.shape()[dim]; ++index) {
     to = gather(tensor, dim + 1, from + index * tensor.strides()[dim] * element, to);

@@ -231,6 +231,10 @@ class Simplifier : public Rewriter {
          largest > largest_folded_factor)) {
       return nullptr;
     }
+    if (operation.opcode == Opcode::copy) {
+      // Far quicker than the interpreter, which matters for weights.
+      return constant(operands.front(), operation.result()->name);
+    }
     try {
       return constant(interp::evaluate(source(), operation, operands), operation.result()->name);
     } catch (const RunError&) {

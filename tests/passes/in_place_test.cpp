@@ -47,7 +47,7 @@ TEST_CASE("write-in-place updates one layer of a stacked cache") {
   const std::string text = rewritten(
       "%l = select(%t, dim=0, index=2) %u = index_put(%l, %v, %i) %c = copy(%t) "
       "%s = select(%c, dim=0, index=2) copy(%u, out=%s) %m = sum(%u) copy(%c, out=%t) return %m");
-  CHECK(occurrences(text, "= copy(%t") == 0);
+  CHECK(occurrences(text, "copy(") == 0);
 }
 
 TEST_CASE("write-in-place copies a read-only tensor once, before the loop that updates it") {
