@@ -128,7 +128,8 @@ void emit_elements(Points& points) {
   const auto emit_slots = [&](Value* item) {
     std::vector<Point> slots;
     for (; std::ssize(slots) < points.schedule.slots; item = builder.CreateNUWAdd(item, grid)) {
-      Value* active = slots.empty() ? builder.getTrue() : builder.CreateICmpULT(item, items);
+      // In straight-line code the assembler would put later loads off until the first slot is done.
+      Value* active = builder.CreateICmpULT(item, items);
       slots.push_back(points.at(origin, 0, thread.split(item, extents), active));
     }
     store_all(points, slots);
@@ -139,7 +140,7 @@ void emit_elements(Points& points) {
     thread.loop(first, items, builder.CreateNUWMul(grid, thread.index(points.schedule.slots)),
                 emit_slots);
   } else {
-    thread.when(builder.CreateICmpULT(first, items), [&] { emit_slots(first); });
+    emit_slots(first);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "jit/gpu/rows.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "jit/gpu/team.hpp"
 #include "jit/kernels/elements.hpp"
@@ -16,6 +17,8 @@ using kernel::Reduction;
 using llvm::Value;
 
 constexpr std::int64_t max_written_out = 16;
+// Of a thread's registers.
+constexpr std::int64_t max_bytes_ahead = 256;
 
 // The words of a kernel that splits its rows, and which part of them this block takes.
 struct Split {
@@ -47,11 +50,28 @@ class Row {
     points_.compute_all(row_);
     if (schedule_.resident) {
       resident_ = slots_from(thread_.index(0));
+      load_ahead();
     }
     emit_from_round(0);
   }
 
  private:
+  // What only the last walk reads would otherwise cost a second wait for memory.
+  void load_ahead() {
+    std::vector<NodeId> loads;
+    std::int64_t bytes = 0;
+    for (NodeId id = 0; id < kernel_.nodes.size(); ++id) {
+      const Node& node = kernel_.nodes[id];
+      if (node.kind == Node::Kind::load && node.lookups.empty() && row_[id].empty()) {
+        loads.push_back(id);
+        bytes += std::max<std::int64_t>(size_of(node.dtype), 4);
+      }
+    }
+    if (bytes * schedule_.slots * schedule_.vectors.lanes <= max_bytes_ahead) {
+      points_.preload(resident_, loads);
+    }
+  }
+
   // A launch for one round ends when it has left its partial results.
   void emit_from_round(std::size_t round) {
     if (round == passes_.rounds.size()) {
@@ -290,11 +310,16 @@ class Row {
     Value* start = thread_.index(0);
     Value* stop = length_;
     if (split_ != nullptr) {
-      Value* trips = thread_.divide_up(thread_.divide_up(length_, trip), split_->parts);
-      Value* share = builder_.CreateNUWMul(trips, trip);
-      start = builder_.CreateNUWMul(split_->part, share);
-      stop = builder_.CreateBinaryIntrinsic(llvm::Intrinsic::umin,
-                                            builder_.CreateNUWAdd(start, share), length_);
+      Value* is_split = builder_.CreateIsNotNeg(split_->stage);
+      const Carried part = thread_.values_when(is_split, [&] {
+        Value* trips = thread_.divide_up(thread_.divide_up(length_, trip), split_->parts);
+        Value* share = builder_.CreateNUWMul(trips, trip);
+        Value* first = builder_.CreateNUWMul(split_->part, share);
+        return Carried{first, builder_.CreateNUWAdd(first, share)};
+      });
+      start = part[0];
+      stop = builder_.CreateSelect(
+          builder_.CreateAnd(is_split, builder_.CreateICmpULT(part[1], length_)), part[1], length_);
     }
     thread_.loop(start, stop, trip, [&](Value* first) {
       std::vector<Point> slots = slots_from(first);
@@ -360,7 +385,7 @@ void emit_rows(Points& points, std::size_t next_word) {
       schedule.team == 0 ? thread.to_index(thread.word(next_word++)) : thread.index(schedule.team));
   const Point origin = points.origin();
   Value* items = points.count(0, points.kernel.kept_count);
-  Value* blocks = thread.divide_up(items, team.teams_in_block());
+  Value* blocks = team.blocks_for(items);
   const auto emit_block = [&](Value* block, const Split* split) {
     Value* item =
         builder.CreateNUWAdd(builder.CreateNUWMul(block, team.teams_in_block()), team.number());
@@ -377,9 +402,11 @@ void emit_rows(Points& points, std::size_t next_word) {
   // Only a grid of whole rows can be too large to launch.
   Value* count = builder.CreateSelect(builder.CreateIsNeg(split.stage), blocks, thread.grid_size());
   thread.for_each_block(count, [&](Value* block) {
-    const Carried place = thread.split(block, {split.parts, blocks});
-    split.part = place.front();
-    emit_block(place.back(), &split);
+    split.part = thread
+                     .values_when(builder.CreateIsNotNeg(split.stage),
+                                  [&] { return Carried{builder.CreateUDiv(block, blocks)}; })
+                     .front();
+    emit_block(builder.CreateSub(block, builder.CreateMul(split.part, blocks)), &split);
   });
 }
 

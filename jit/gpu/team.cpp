@@ -36,6 +36,11 @@ Team::Team(Thread& thread, const kernel::GpuSchedule& schedule, Value* size)
   number_ = by_rows() ? high : low;
 }
 
+Value* Team::blocks_for(Value* items) {
+  Value* raised = builder_.CreateAdd(items, builder_.CreateSub(teams_, thread_.index(1)));
+  return divide_by_power_of_two(builder_, raised, teams_);
+}
+
 Value* Team::spans_warps() {
   return builder_.CreateICmpUGT(size_, thread_.index(by_rows() ? warp_size : 1));
 }

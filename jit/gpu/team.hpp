@@ -21,6 +21,7 @@ class Team {
   // Among the teams of the block.
   llvm::Value* number() const { return number_; }
   llvm::Value* teams_in_block() const { return teams_; }
+  llvm::Value* blocks_for(llvm::Value* items);
 
   // Leaves each accumulator with the state of the whole team.
   void combine(std::span<const Accumulator> accumulators);

@@ -39,7 +39,9 @@ constexpr std::int64_t least_trips_of_part = 4;
 constexpr std::int64_t max_parts = 1024;
 constexpr std::int64_t max_parts_of_thread = 128;
 
-Size ceil_div(Size size, Size divisor) { return ir::floor_div(size + divisor - 1, divisor); }
+Size ceil_div(Size size, std::int64_t divisor) {
+  return ir::floor_div(size + (divisor - 1), divisor);
+}
 
 // The least power of two, up to `most`, of threads that cover `count` things. Below `least` they
 // take one each, and from there on `slots`.
@@ -66,8 +68,14 @@ class Scheduler {
     }
     if (kernel_.reduced_axes() == 0) {
       offer_pointwise();
-    } else {
+      return std::move(options_);
+    }
+    try {
       offer_reducing();
+    } catch (const ir::SizeError&) {
+      // The extents are expressions too long to work a team out of.
+      options_ = {
+          team_option({}, looping_schedule(1, true), kernel_.rows_are_contiguous ? warp_size : 1)};
     }
     return std::move(options_);
   }
@@ -152,13 +160,16 @@ class Scheduler {
     return true;
   }
 
+  bool rereads() const {
+    return !passes_.scan && passes_.rounds.size() + (passes_.element_stores.empty() ? 0 : 1) > 1;
+  }
+
   void offer_reducing() {
     const bool by_rows = kernel_.rows_are_contiguous;
     const GpuVectorChoice choice =
         choose_vectors(kernel_, std::min(by_rows ? max_lanes : max_column_lanes, in_hand_));
-    const bool rereads = passes_.rounds.size() + (passes_.element_stores.empty() ? 0 : 1) > 1;
     const bool can_reside = by_rows && !passes_.scan;
-    if (can_reside && rereads && !length(1).is_constant()) {
+    if (can_reside && rereads() && !length(1).is_constant()) {
       offer_resident_rows(choice, {small_block, large_block});
       if (choice.often_fails) {
         offer_resident_rows({}, {usual_block});
@@ -213,9 +224,23 @@ class Scheduler {
     }
   }
 
+  // Few rows at a time, with many threads each, are still in the cache for the next walk.
+  int looping_threads() const {
+    const bool is_long = !ir::provably_at_most(length(1), std::int64_t{large_block} * usual_slots);
+    return kernel_.rows_are_contiguous && rereads() && is_long ? large_block : usual_block;
+  }
+
+  GpuSchedule looping_schedule(int slots, bool wide) const {
+    const bool by_rows = kernel_.rows_are_contiguous;
+    return {.kind = by_rows ? Kind::rows : Kind::columns,
+            .threads = looping_threads(),
+            .slots = by_rows && passes_.scan ? 1 : slots,
+            .wide = wide};
+  }
+
   Size looping_team(int lanes) const {
     if (kernel_.rows_are_contiguous) {
-      return threads_for(length(lanes), usual_slots, least_team(lanes), usual_block);
+      return threads_for(length(lanes), usual_slots, least_team(lanes), looping_threads());
     }
     if (passes_.scan) {
       return 1;
@@ -226,14 +251,8 @@ class Scheduler {
   }
 
   void offer_looping(const GpuVectorChoice& choice, int slots, bool wide) {
-    const bool by_rows = kernel_.rows_are_contiguous;
     const Size team = looping_team(choice.vectors.lanes);
-    GpuOption whole = team_option(choice,
-                                  {.kind = by_rows ? Kind::rows : Kind::columns,
-                                   .threads = usual_block,
-                                   .slots = by_rows && passes_.scan ? 1 : slots,
-                                   .wide = wide},
-                                  team);
+    GpuOption whole = team_option(choice, looping_schedule(slots, wide), team);
     GpuOption split = whole;
     const Size parts = parts_of_row(choice.vectors.lanes, team);
     const bool is_likely = !wide || slots > 1;
@@ -255,7 +274,7 @@ class Scheduler {
     }
     const std::int64_t room = scratch_bytes_ / partial_bytes / std::max<std::int64_t>(partials, 1);
     // Rows that are worth splitting have their largest team.
-    const Size threads = kernel_.rows_are_contiguous ? usual_block : ir::max(team, 1);
+    const Size threads = kernel_.rows_are_contiguous ? looping_threads() : ir::max(team, 1);
     const Size to_fill =
         ir::floor_div(ir::floor_div(device_threads, threads), ir::max(items(lanes), 1));
     const Size by_length =
@@ -285,7 +304,8 @@ class Scheduler {
   GpuOption team_option(const GpuVectorChoice& choice, GpuSchedule schedule, Size team) const {
     schedule.vectors = choice.vectors;
     schedule.team = static_cast<int>(team.constant().value_or(0));
-    GpuGrid grid{ceil_div(items(choice.vectors.lanes) * team, schedule.threads), schedule.threads};
+    const Size teams = ir::floor_div(schedule.threads, team);
+    GpuGrid grid{ir::floor_div(items(choice.vectors.lanes) - 1, teams) + 1, schedule.threads};
     if (schedule.team == 0) {
       grid.words.push_back(team);
     }

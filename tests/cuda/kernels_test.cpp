@@ -128,7 +128,15 @@ TEST_CASE("long rows that blocks share") {
   check_symbolic({matrix_of("f32"),
                   "%m = amax(%x, dims=[1], keepdim=true); %a = sub(%x, %m); %y = layer_norm(%a); "
                   "return %y, %m",
-                  matrices({{2, 17001}, {2, 9000}})});
+                  matrices({{2, 33001}, {2, 9000}})});
+}
+
+TEST_CASE("a reduction over extents that are very long expressions") {
+  check_symbolic({"%x: f32[A, B, C, D, E, F, G]",
+                  "%a = sum(%x); "
+                  "%b = expand(%a, shape=[A + 1, B + 1, C + 1, D + 1, E + 1, F + 1, G + 1]); "
+                  "%y = sum(%b); return %y",
+                  {{{'A', 2}, {'B', 1}, {'C', 1}, {'D', 3}, {'E', 1}, {'F', 1}, {'G', 2}}}});
 }
 
 TEST_CASE("running sums") {

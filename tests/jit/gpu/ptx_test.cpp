@@ -1,8 +1,14 @@
 // The code of the GPU kernels. What they compute is tested in tests/cuda.
 #include <doctest/doctest.h>
+#include <llvm/AsmParser/Parser.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Support/SourceMgr.h>
+
+#include <array>
 
 #include "hostjit/error.hpp"
 #include "jit/gpu/compiled.hpp"
+#include "jit/gpu/target.hpp"
 
 namespace hostjit::testing {
 namespace {
@@ -79,6 +85,23 @@ TEST_CASE("equal kernels are emitted once") {
       "%a = softmax(%x, dim=1); %b = slice(%a, dim=0, start=1); %y = softmax(%b, dim=1)"));
   CHECK(two.operations == 2);
   CHECK(two.names == one.names);
+}
+
+TEST_CASE("what NVPTX cannot do is found before LLVM meets it") {
+  const auto lacking = [](const std::string& instruction) {
+    llvm::LLVMContext context;
+    llvm::SMDiagnostic error;
+    const auto module = llvm::parseAssemblyString(
+        "declare float @erff(float)\ndefine float @inner(float %x) {\n%y = " + instruction +
+            "\nret float %y\n}\ndefine void @kernel() {\ncall float @inner(float 1.0)\nret void\n}",
+        error, context);
+    REQUIRE(module != nullptr);
+    return jit::gpu::find_unsupported(*module->getFunction("kernel")).value_or("");
+  };
+  CHECK(lacking("call float @llvm.sqrt.f32(float %x)") == "");
+  CHECK(lacking("call float @llvm.exp.f32(float %x)") == "llvm.exp.f32");
+  CHECK(lacking("call float @erff(float %x)") == "erff");
+  CHECK(lacking("frem float %x, %x") == "frem");
 }
 
 TEST_CASE("the code is for the newest architecture that the device can run") {
