@@ -19,7 +19,10 @@ std::int32_t ask(Context& context, const Request& request) {
     request(*context.caller);
     return 0;
   } catch (...) {
-    context.caller->failure = std::current_exception();
+    if (!context.caller->failure || context.trip < context.caller->failed_trip) {
+      context.caller->failure = std::current_exception();
+      context.caller->failed_trip = context.trip;
+    }
     return 1;
   }
 }

@@ -38,6 +38,7 @@ class Caller {
 
   // No exception can pass through compiled code, so it waits here while that returns.
   std::exception_ptr failure;
+  std::uint64_t failed_trip = 0;  // in a `stream_for`, whose earliest failure counts
   ThreadClaim threads;
 };
 

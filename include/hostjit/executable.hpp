@@ -73,7 +73,8 @@ struct CallOptions {
   // the back edges of its loops after about a millisecond of work at most.
   std::optional<std::chrono::steady_clock::time_point> deadline;
   std::stop_token stop_token;
-  // Runs on the calling thread, perhaps on every iteration. What it throws passes out of the call.
+  // Runs where an external function would, perhaps on every iteration. What it throws passes out of
+  // the call.
   std::function<bool()> should_stop;
 };
 

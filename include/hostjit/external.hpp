@@ -24,8 +24,9 @@ struct ExternalCall {
   std::span<const Parameter> parameters;  // as declared
 };
 
-// Runs on the thread that called the executable, and so perhaps on many at once. If it throws, the
-// call fails with a `RunError` that has the exception's message, and nests the exception.
+// Runs on the thread that called the executable (in a `stream_for`, on any of that call's), and so
+// perhaps on many at once. If it throws, the call fails with a `RunError` that has the exception's
+// message, and nests the exception.
 using ExternalFunction = std::function<void(const ExternalCall& call)>;
 
 // The kernel's parameters are the declared ones, then the results that are new tensors. A tensor is

@@ -123,8 +123,9 @@ typedef struct {
   size_t message_capacity;
 } hostjit_external_call;
 
-/* `run` is called on the thread that called the executable. It returns zero on success; anything
- * else fails that call with HOSTJIT_RUN_ERROR. It must not leave by longjmp. */
+/* `run` is called on the thread that called the executable, or in a `stream_for` on any of that
+ * call's threads, one at a time. It returns zero on success; anything else fails that call with
+ * HOSTJIT_RUN_ERROR. It must not leave by longjmp. */
 typedef struct {
   const char* name; /* as declared, without the `@` */
   int (*run)(void* user_data, const hostjit_external_call* call);

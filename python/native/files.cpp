@@ -60,7 +60,7 @@ nb::dict tensors_of(const Saved& saved, bool as_torch) {
 
 Function compile_saved(const Saved& saved, const Options& options, bool prefers_torch) {
   const nb::gil_scoped_release released;
-  return {compile(saved.program, options), prefers_torch};
+  return {saved.program, options, prefers_torch};
 }
 
 }  // namespace

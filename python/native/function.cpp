@@ -87,11 +87,12 @@ const Torch* ArrayReader::torch() {
   return torch_ ? &*torch_ : nullptr;
 }
 
-Function::Function(Executable executable, bool prefers_torch)
-    : executable_(std::move(executable)),
+Function::Function(const Program& program, const Options& options, bool prefers_torch)
+    : executable_(compile(program, options)),
       parameters_(executable_.program().parameters()),
       prefers_torch_(prefers_torch),
-      watch_(!executable_.device().is_cpu()) {}
+      // A Python function in a `stream_for` takes the GIL on another thread.
+      watch_(!executable_.device().is_cpu() || !options.functions.empty()) {}
 
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());

@@ -32,7 +32,7 @@ class ArrayReader {
 class Function {
  public:
   // With `prefers_torch`, results are torch tensors whatever the arguments are.
-  Function(Executable executable, bool prefers_torch);
+  Function(const Program& program, const Options& options, bool prefers_torch);
 
   nb::object operator()(std::span<PyObject* const> arguments);
   const Executable& executable() const { return executable_; }

@@ -79,7 +79,7 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
     }
   }
   const nb::gil_scoped_release released;
-  return {compile(parse(source, parsing), options), prefers_torch};
+  return {parse(source, parsing), options, prefers_torch};
 }
 
 nb::dict stats(const Function& function) {

@@ -10,6 +10,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <utility>
 
 namespace hostjit::python {
@@ -155,7 +156,8 @@ class Run {
 
   bool should_stop() {
     // The first time is the start of the call, which may well have no loop.
-    if (std::exchange(started_, true)) {
+    // Other threads ask from a `stream_for`, and have no say over the GIL.
+    if (std::this_thread::get_id() == caller_ && std::exchange(started_, true)) {
       attend();
     }
     return limits_ != nullptr && limits_->is_cancelled();
@@ -183,6 +185,7 @@ class Run {
 
   const Limits* limits_;
   PyThreadState* thread_ = nullptr;  // while the GIL is released
+  std::thread::id caller_ = std::this_thread::get_id();
   bool started_ = false;
   std::optional<std::chrono::nanoseconds> since_;
 };

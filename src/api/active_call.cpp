@@ -60,14 +60,16 @@ void ActiveCall::poll(runtime::Place place) { poll(location_of(place)); }
 
 void ActiveCall::call(std::string_view name, ir::Location location,
                       std::span<const Datum> arguments, std::span<Datum> results) {
-  run(externals_[name], location, arguments, results);
+  run(externals_[name], location, arguments, results, options_.stream);
 }
 
 void ActiveCall::call(runtime::Context& context, std::string_view name, runtime::Place place,
                       std::int64_t* words) {
   // What the function queues must come after the launches that wait to be replayed as a graph.
-  if (context.gpu.queue != nullptr) {
-    context.gpu.queue->flush();
+  Stream stream = options_.stream;
+  if (runtime::cuda::Queue* queue = context.gpu.queue) {
+    queue->flush();
+    stream = queue->stream();  // a side stream, in a `stream_for`
   }
   const Externals::Binding& binding = externals_[name];
   const ir::Declaration& callee = *binding.declaration;
@@ -81,7 +83,8 @@ void ActiveCall::call(runtime::Context& context, std::string_view name, runtime:
     data_.push_back(result.alias ? Datum(false) : take_datum(result.type, device_, words));
   }
   const std::span<Datum> results = std::span(data_).last(callee.results.size());
-  run(binding, location_of(place), std::span(data_).first(callee.parameters().size()), results);
+  run(binding, location_of(place), std::span(data_).first(callee.parameters().size()), results,
+      stream);
   for (std::size_t position = 0; position < results.size(); ++position) {
     const ir::Declaration::Result& result = callee.results[position];
     if (!result.type.is_tensor) {
@@ -101,7 +104,8 @@ void ActiveCall::launch(runtime::Context& context, std::string_view name, runtim
 }
 
 void ActiveCall::run(const Externals::Binding& binding, ir::Location location,
-                     std::span<const Datum> arguments, std::span<Datum> results) const {
+                     std::span<const Datum> arguments, std::span<Datum> results,
+                     Stream stream) const {
   const ir::Declaration& callee = *binding.declaration;
   std::vector<std::pair<std::size_t, void*>> given(results.size());
   for (std::size_t position = 0; position < results.size(); ++position) {
@@ -111,7 +115,7 @@ void ActiveCall::run(const Externals::Binding& binding, ir::Location location,
     given[position] = identity_of(results[position]);
   }
   try {
-    binding.function({arguments, results, device_, options_.stream, binding.parameters});
+    binding.function({arguments, results, device_, stream, binding.parameters});
     for (std::size_t position = 0; position < results.size(); ++position) {
       const ir::Annotation& type = callee.results[position].type;
       if (identity_of(results[position]) != given[position]) {

@@ -37,7 +37,7 @@ class ActiveCall final : public runtime::Caller, public interp::Host {
 
  private:
   void run(const Externals::Binding& binding, ir::Location location,
-           std::span<const Datum> arguments, std::span<Datum> results) const;
+           std::span<const Datum> arguments, std::span<Datum> results, Stream stream) const;
   // Gives the exception in flight the name and the place of what threw it.
   [[noreturn]] void rethrow_from(std::string_view name, ir::Location location) const;
 

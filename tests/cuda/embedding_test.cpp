@@ -50,6 +50,13 @@ Floats fetched(const Datum& tensor, Stream stream = nullptr) {
   return values(copy_to(std::get<Tensor>(tensor), {}, stream));
 }
 
+void copy_on_stream(const ExternalCall& call) {
+  const auto& from = std::get<Tensor>(call.arguments[0]);
+  CHECK(from.device() == gpu);
+  cu("cuMemcpyDtoDAsync", std::get<Tensor>(call.results[0]).data(), from.data(),
+     4 * from.element_count(), call.stream);
+}
+
 // One that does not wait for the legacy stream.
 class OwnStream {
  public:
@@ -121,11 +128,8 @@ TEST_CASE("an external function's work on the stream lies between the kernels ar
   const OwnStream stream;
   Options options = on_gpu();
   options.functions["move"] = [&](const ExternalCall& call) {
-    const auto& from = std::get<Tensor>(call.arguments[0]);
     CHECK(call.stream == stream.handle);
-    CHECK(from.device() == gpu);
-    cu("cuMemcpyDtoDAsync", std::get<Tensor>(call.results[0]).data(), from.data(),
-       4 * from.element_count(), call.stream);
+    copy_on_stream(call);
   };
   const Executable f = compile(parse(R"(
     extern @move(%x: f32[N]) -> (f32[N])
@@ -145,6 +149,25 @@ TEST_CASE("an external function's work on the stream lies between the kernels ar
     CHECK(fetched(f.call(arguments, {.stream = stream.handle})[0], stream.handle) ==
           Floats{62 * k, 62 * k + 32});
   }
+}
+
+TEST_CASE("in a stream_for, an external function gets its iteration's stream") {
+  Options options = on_gpu();
+  options.functions["move"] = copy_on_stream;
+  const Executable f = compile(parse(R"(
+    extern @move(%x: f32[N]) -> (f32[N])
+    func @main(inout %t: f32[B, 2]) {
+      stream_for %i in range(0, B, 1) {
+        %row = select(%t, dim=0, index=%i)
+        %a = add(%row, 1.0)
+        %b = call @move(%a)
+        neg(%b, out=%row)
+      }
+    })"),
+                               options);
+  const Tensor t = floats({3, 2}, {1, 2, 3, 4, 5, 6});
+  f({t});
+  CHECK(values(t) == Floats{-2, -3, -4, -5, -6, -7});
 }
 
 TEST_CASE("results reach the caller's buffers on the device and on the host") {

@@ -86,6 +86,24 @@ def test_a_python_function_that_fails_is_reported_at_its_call(function, message)
     assert isinstance(info.value.__cause__, ZeroDivisionError) == message.startswith("Zero")
 
 
+def test_python_functions_and_timeouts_work_in_overlapped_iterations(engine):
+    text = """extern @f(%i: i64) -> i64 pure
+    func @main(inout %t: i64[N], %n: i64) {
+      stream_for %i in range(0, N, 1) {
+        %k = call @f(%i)
+        %part = select(%t, dim=0, index=%i)
+        for %j in range(0, %n, 1) { store(%part, %k) }
+      }
+    }"""
+    f = hostjit.compile(text, engine=engine, threads=2, functions={"f": lambda i: i * i})
+    t = np.zeros(4, np.int64)
+    for _ in range(20):
+        f(t, 1)
+    assert t.tolist() == [0, 1, 4, 9]
+    with hostjit.CancelScope(0.12), pytest.raises(hostjit.CancelledError):
+        f(t, FOR_EVER)
+
+
 def test_an_exit_in_a_python_function_stays_an_exit():
     f = hostjit.compile("extern @f() func @main() { call @f() }", functions={"f": sys.exit})
     with pytest.raises(SystemExit):
