@@ -103,7 +103,11 @@ def load(
     options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
     _options.add_externals(options, functions, kernels)
     saved = _native.load(path, b"" if entry is None else _options.encode("entry", entry))
-    return saved.compile(options, False)
+    if '"format": "hostjit.from_torch"' not in saved.metadata:
+        return saved.compile(options, False)
+    from hostjit._torch.module import load_module
+
+    return load_module(saved, options)
 
 
 def from_torch(

@@ -13,7 +13,11 @@ from typing import Any
 import sympy
 import torch
 
-_SYMBOL_MODULES = ("torch", "torch.fx.experimental.sym_node")
+_SYMBOL_MODULES = (
+    "torch",
+    "torch.fx.experimental.sym_node",
+    "torch.fx.experimental.symbolic_shapes",
+)
 
 
 @contextlib.contextmanager
@@ -61,7 +65,12 @@ def _is_branch_of_model(frame: FrameType | None, test: sympy.Basic) -> bool:
     frame = frame.f_back if frame else None
     while frame is not None and frame.f_globals.get("__name__") in _SYMBOL_MODULES:
         frame = frame.f_back
-    if frame is None or frame.f_globals.get("__name__", "").startswith("torch."):
+    if frame is None:
+        return False
+    # Dynamo takes the model's branches for it inside a `cond` or a loop. Its guards have no module.
+    if frame.f_code.co_qualname == "SymNodeVariable.evaluate_expr":
+        return True
+    if frame.f_globals.get("__name__", "torch.").startswith("torch."):
         return False
     return not _is_moot_test_for_causality(frame, test)
 

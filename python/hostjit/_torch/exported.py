@@ -32,7 +32,7 @@ class ImportedProgram:
     # the function neither takes nor returns.
     frozen_arguments: dict[int, Any]
     frozen_results: dict[int, Any]
-    # The device of each result that does not lie where the function leaves it.
+    # The device of each of the function's results that does not lie where the function leaves it.
     moved_results: dict[int, str]
 
 
@@ -74,6 +74,7 @@ def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
     if lacks := training + [lack for lack in lacks if lack.place not in places]:
         raise ProgramError(describe("from_torch cannot convert:", lacks))
 
+    computed = [it for at, it in enumerate(results) if at not in imported.frozen_results]
     return ImportedProgram(
         imported.text,
         device,
@@ -84,7 +85,7 @@ def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
         {names[node]: tensors[node].detach() for node in buffers},
         frozen,
         imported.frozen_results,
-        graph.misplaced(results, [*arguments, *buffers], device),
+        graph.misplaced(computed, [*arguments, *buffers], device),
     )
 
 

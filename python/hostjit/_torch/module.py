@@ -1,20 +1,24 @@
 """A compiled PyTorch module, called as the module was."""
 
+import copy
+import dataclasses
 import inspect
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from hostjit import _native
-from hostjit._errors import ArgumentError, ProgramError
-from hostjit._torch import native, tracing
-from hostjit._torch.exported import ImportedProgram as Imported
+from hostjit._counts import totals
+from hostjit._errors import ArgumentError, ProgramError, RunError
+from hostjit._torch import caches, guards, native, saving, tracing
 from hostjit._torch.exported import import_program
-from hostjit._torch.signature import Signature, is_same
+from hostjit._torch.saving import Interface
+from hostjit._torch.signature import Signature, guard_paths
+from hostjit._torch.structure import Container, Leaf, Object, Structure, build
 
 # Much quicker than asking about one device.
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
@@ -26,74 +30,101 @@ class CompiledModule:
     __slots__ = (
         "_buffers",
         "_flat_count",
-        "_frozen",
         "_function",
-        "_names",
-        "_rebuild",
-        "_signature",
+        "_initial",
+        "_interface",
+        "_invoke",
+        "_is_result_flat",
+        "_lock",
+        "_result_count",
     )
 
     def __init__(
         self,
         function: _native.Function,
-        signature: Signature,
-        imported: Imported,
-        results: pytree.TreeSpec,
+        interface: Interface,
+        buffers: dict[str, torch.Tensor],
+        initial: dict[str, torch.Tensor] | None = None,
     ) -> None:
         self._function = function
-        self._signature = signature
-        self._buffers = tuple(imported.buffers.values())
-        self._frozen = imported.frozen_arguments
-        self._names = [name + path for name, path in signature.leaves()]
-        # With this many arguments by position, they go to the native function as they are.
-        self._flat_count = len(self._names) if signature.is_flat and not self._frozen else -1
-        self._rebuild = _rebuilder(results, imported.frozen_results)
+        self._interface = interface
+        self._buffers = buffers
+        self._initial = copy.deepcopy(buffers) if initial is None else initial
+        self._lock = threading.Lock()
+        self._invoke = _with_buffers(function, tuple(buffers.values()), self._lock)
+        self._flat_count = interface.signature.flat_count()
+        self._result_count = _count_leaves(interface.results)
+        self._is_result_flat = _is_flat(interface.results) and not interface.moved_results
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):
-            raise ArgumentError("the module was compiled without autocast, which is now enabled")
+        if _is_any_autocast_enabled():
+            self._refuse_autocast()
+        given: Any = ()
         if kwargs or len(args) != self._flat_count:
-            results = self._function(
-                *self._without_frozen(self._signature.flatten(args, kwargs)), *self._buffers
-            )
-        else:
-            results = self._function(*args, *self._buffers)
-        return results if self._rebuild is None else self._rebuild(results)
+            given = []
+            args = tuple(self._interface.signature.flatten(args, kwargs, given))
+        try:
+            results = self._invoke(*args)
+        except RunError as error:
+            if guards.COMPLAINT in str(error):
+                raise ArgumentError(str(error)) from None
+            raise
+        totals.native_calls += 1
+        return results if self._is_result_flat else self._rebuild(results, given)
 
     def stats(self) -> "_native.Stats":
         """Figures of the compilation, and of this thread's last call."""
         return self._function.stats()
 
+    def clone(self) -> "CompiledModule":
+        """The same code and weights, with buffers of its own, as they were when this was made."""
+        buffers = copy.deepcopy(self._initial)
+        return CompiledModule(self._function, self._interface, buffers, self._initial)
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the IR text to `path`, and the weights to a .safetensors file beside it."""
-        self._function.save(path)
+        """Writes the IR text to `path`. Weights and buffers go to a .safetensors file beside it."""
+        metadata = saving.write(self._interface, list(self._buffers))
+        with self._lock:
+            buffers = {name: buffer.cpu() for name, buffer in self._buffers.items()}
+            _native.save(self._function, path, metadata, buffers)
 
-    def _without_frozen(self, leaves: list[Any]) -> list[Any]:
-        if not self._frozen:
-            return leaves
-        for position, traced in self._frozen.items():
-            given = leaves[position]
-            if not is_same(given, traced):
-                shown = "a tensor" if isinstance(given, torch.Tensor) else repr(given)
-                name = self._names[position]
-                raise ArgumentError(f"argument {name} was traced as {traced!r}, but is {shown}")
-        return [leaf for position, leaf in enumerate(leaves) if position not in self._frozen]
+    def _refuse_autocast(self) -> None:
+        if torch.is_autocast_enabled(torch.device(self._interface.device).type):
+            raise ArgumentError("the module was compiled without autocast, which is now enabled")
+
+    def _rebuild(self, results: Any, given: Sequence[Any]) -> Any:
+        leaves = [results] if self._result_count == 1 else list(results or ())
+        for position, device in self._interface.moved_results.items():
+            leaves[position] = leaves[position].to(device)
+        built = build(self._interface.results, iter(leaves), given)
+        if not given:
+            return built
+        for cache, updated in zip(given, built[1], strict=True):
+            vars(cache).update(vars(updated))
+        return built[0]
 
 
-def _rebuilder(spec: pytree.TreeSpec, frozen: dict[int, Any]) -> Callable[[Any], Any] | None:
-    """How to give the native results the module's structure. None if they have it already."""
-    count = spec.num_leaves - len(frozen)
-    is_flat = all(child.is_leaf() for child in spec.children())
-    if not frozen and (spec.is_leaf() or (spec.type is tuple and is_flat and count > 1)):
-        return None
+def _with_buffers(
+    function: _native.Function, buffers: tuple[torch.Tensor, ...], lock: threading.Lock
+) -> Callable[..., Any]:
+    def one_at_a_time(*arguments: Any) -> Any:
+        with lock:
+            return function(*arguments, *buffers)
 
-    def rebuild(results: Any) -> Any:
-        leaves = [results] if count == 1 else list(results or ())
-        for position, value in frozen.items():
-            leaves.insert(position, value)
-        return spec.unflatten(leaves)
+    return one_at_a_time if buffers else function
 
-    return rebuild
+
+def _count_leaves(structure: Structure) -> int:
+    if isinstance(structure, Container | Object):
+        return sum(map(_count_leaves, structure.children))
+    return isinstance(structure, Leaf)
+
+
+def _is_flat(results: Structure) -> bool:
+    """Whether the native function's results have this structure already."""
+    if isinstance(results, Container) and results.kind is tuple and len(results.children) > 1:
+        return all(isinstance(child, Leaf) for child in results.children)
+    return isinstance(results, Leaf)
 
 
 def compile_module(
@@ -105,10 +136,29 @@ def compile_module(
 ) -> CompiledModule:
     trace = _trace(module, args, kwargs, dynamic_shapes)
     forward = inspect.signature(module.forward) if isinstance(module, torch.nn.Module) else None
-    signature = Signature(trace.program, forward)
-    imported = import_program(trace, [f"L[{name!r}]{path}" for name, path in signature.leaves()])
+    imported = import_program(trace, guard_paths(trace.program, forward))
+    options.device = str(imported.device)
+    interface = Interface(
+        Signature.of(trace.program, forward, imported.frozen_arguments),
+        caches.structure_from(trace.program.call_spec.out_spec, imported.frozen_results),
+        options.device,
+        imported.moved_results,
+    )
     function = native.compile_text(imported.text, imported.weights, options)
-    return CompiledModule(function, signature, imported, trace.program.call_spec.out_spec)
+    return CompiledModule(function, interface, imported.buffers)
+
+
+def load_module(saved: "_native.Saved", options: _native.Options) -> CompiledModule:
+    interface, names = saving.read(saved.metadata)
+    tensors = saved.tensors(True)
+    if missing := [name for name in names if name not in tensors]:
+        raise ProgramError(f"the saved module lacks its buffer {missing[0]}")
+    function = saved.compile(options, True)
+    totals.compilations += 1
+    if torch.device(options.device).type != torch.device(interface.device).type:
+        interface = dataclasses.replace(interface, device=options.device, moved_results={})
+    buffers = {name: tensors[name].to(options.device) for name in names}
+    return CompiledModule(function, interface, buffers)
 
 
 def _trace(module: object, args: object, kwargs: object, dynamic_shapes: Any) -> tracing.Trace:

@@ -22,6 +22,8 @@ class Settings:
     engine: str = "jit"
     threads: int | None = None
     memory_limit: int | None = None
+    graphs: bool = True
+    checked: bool = False
 
     @staticmethod
     def read(options: Mapping[str, Any] | None) -> "Settings":
@@ -36,7 +38,11 @@ class Settings:
         return settings
 
     def native_options(self, device: torch.device) -> _native.Options:
-        return _options.native_options(device, self.engine, "auto", self.threads, self.memory_limit)
+        # Dynamo compiles again when this changes.
+        tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        limits = self.threads, self.memory_limit
+        switches = {"graphs": self.graphs, "checked": self.checked, "tf32": tf32}
+        return _options.native_options(device, self.engine, "auto", *limits, **switches)
 
     def report(self, lacks: Sequence[Lack]) -> None:
         """Refuses to leave these to PyTorch, or warns once of each."""

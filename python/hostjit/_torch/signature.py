@@ -2,44 +2,52 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from hostjit._errors import ArgumentError
+from hostjit._torch.caches import structure_from
+from hostjit._torch.structure import Container, Leaf, Structure, is_same, take
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
+@dataclass(frozen=True)
 class Signature:
-    def __init__(self, program: ExportedProgram, forward: inspect.Signature | None) -> None:
+    # The names that arguments given by position take, in order.
+    positional: list[str]
+    defaults: dict[str, Any]
+    # Of each exported argument, in the order of the export.
+    structures: dict[str, Structure]
+
+    @staticmethod
+    def of(
+        program: ExportedProgram, forward: inspect.Signature | None, frozen: Mapping[int, Any]
+    ) -> "Signature":
         """`forward` is the module's own signature, where there is a module to ask."""
-        args, kwargs = program.call_spec.in_spec.children()
         parameters = forward.parameters.values() if forward else ()
-        recorded = getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or []
-        # The names that arguments given by position take, in order.
-        self.positional = [it.name for it in parameters if it.kind in _POSITIONAL]
-        for position in range(len(self.positional), args.num_children):
-            self.positional.append(recorded[position] if recorded else f"args_{position}")
-        self.defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
-        # The structure of each exported argument, in the order of the export.
-        names = self.positional[: args.num_children] + list(kwargs.context)
-        self.structures = dict(zip(names, args.children() + kwargs.children(), strict=True))
-        self._nested = {name for name, spec in self.structures.items() if not spec.is_leaf()}
-        # Whether a call that gives everything by position has its arguments flat and in order.
-        self.is_flat = not self._nested and names == self.positional[: len(names)]
+        defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
+        positional, names = _names(program, forward)
+        whole = structure_from(program.call_spec.in_spec, frozen)
+        assert isinstance(whole, Container)
+        parts = [
+            it for half in whole.children if isinstance(half, Container) for it in half.children
+        ]
+        return Signature(positional, defaults, dict(zip(names, parts, strict=True)))
 
-    def leaves(self) -> list[tuple[str, str]]:
-        """Each flattened argument, as its parameter's name and the path within that."""
-        leaves = []
-        for name, spec in self.structures.items():
-            example = pytree.tree_unflatten([0] * spec.num_leaves, spec)
-            paths = [pytree.keystr(path) for path, _ in pytree.tree_leaves_with_path(example)]
-            leaves += [(name, path) for path in paths]
-        return leaves
+    def flat_count(self) -> int | None:
+        """With this many arguments by position, a call has them flat and in order."""
+        names = list(self.structures)
+        is_flat = all(isinstance(it, Leaf) for it in self.structures.values())
+        return len(names) if is_flat and names == self.positional[: len(names)] else None
 
-    def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+    def flatten(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], caches: list[Any]
+    ) -> list[Any]:
+        """Also adds the caches among the arguments to the list."""
         if len(args) > len(self.positional):
             limit = len(self.positional)
             raise ArgumentError(f"the module takes {limit} by position, but got {len(args)}")
@@ -49,9 +57,10 @@ class Signature:
             raise ArgumentError(f"argument {twice} is given twice")
         if given.keys() != self.structures.keys():
             self._apply_defaults(given)
-        if not self._nested:
-            return [given[name] for name in self.structures]
-        return [leaf for name in self.structures for leaf in self._flatten_one(name, given[name])]
+        leaves: list[Any] = []
+        for name, structure in self.structures.items():
+            take(structure, given[name], name, leaves, caches)
+        return leaves
 
     def _apply_defaults(self, given: dict[str, Any]) -> None:
         for name, value in given.items():
@@ -65,17 +74,26 @@ class Signature:
                     raise ArgumentError(f"argument {name} is missing")
                 given[name] = self.defaults[name]
 
-    def _flatten_one(self, name: str, value: Any) -> list[Any]:
-        try:
-            return list(self.structures[name].flatten_up_to(value))
-        except ValueError as error:
-            raise ArgumentError(f"argument {name} lacks its traced structure: {error}") from None
+
+def guard_paths(program: ExportedProgram, forward: inspect.Signature | None) -> list[str]:
+    """Each flattened argument, as the export's guards spell it."""
+    specs = [it for half in program.call_spec.in_spec.children() for it in half.children()]
+    paths = []
+    for name, spec in zip(_names(program, forward)[1], specs, strict=True):
+        example = pytree.tree_unflatten([0] * spec.num_leaves, spec)
+        leaves = pytree.tree_leaves_with_path(example)
+        paths += [f"L[{name!r}]{pytree.keystr(path)}" for path, _ in leaves]
+    return paths
 
 
-def is_same(value: object, other: object) -> bool:
-    """Whether tracing would have gone the same way: 1, 1.0 and True differ, as do 0.0 and -0.0."""
-    if isinstance(value, float) and isinstance(other, float):
-        return value.hex() == other.hex()
-    if isinstance(other, int | str | tuple | list):
-        return type(value) is type(other) and value == other
-    return value is other
+def _names(
+    program: ExportedProgram, forward: inspect.Signature | None
+) -> tuple[list[str], list[str]]:
+    """Those that may be given by position, and those that were exported."""
+    args, kwargs = program.call_spec.in_spec.children()
+    parameters = forward.parameters.values() if forward else ()
+    recorded = getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or []
+    positional = [it.name for it in parameters if it.kind in _POSITIONAL]
+    for position in range(len(positional), args.num_children):
+        positional.append(recorded[position] if recorded else f"args_{position}")
+    return positional, positional[: args.num_children] + list(kwargs.context)

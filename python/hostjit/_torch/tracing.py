@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
-from hostjit._torch import branches, graph, lowering
+from hostjit._torch import branches, caches, graph, lowering
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,14 @@ def trace(
     module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> Trace:
     def export() -> Trace:
-        with branches.watch(module) as conditions:
+        with branches.watch(module) as conditions, caches.packing(module):
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         # Tracing again is slow, and often needless.
         is_ready = all(map(_is_ready, graph.live_operations(program.graph)))
         return Trace(program, program.graph_module if is_ready else _lower(program), conditions)
 
+    args, kwargs = caches.pack((args, kwargs))
+    _refuse_gradients(args, kwargs)
     with _tracing():
         if isinstance(dynamic_shapes, torch.export.ShapesCollection):
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
@@ -62,6 +64,16 @@ def adopt(program: ExportedProgram) -> Trace:
     with _tracing():
         was_loaded = not _fake_mode(program).shape_env.guards
         return Trace(program, _lower(program), has_only_stored_guards=was_loaded)
+
+
+def _refuse_gradients(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    for name, tree in (("args", args), ("kwargs", kwargs)):
+        for path, leaf in pytree.tree_leaves_with_path(tree):
+            if torch.is_grad_enabled() and getattr(leaf, "requires_grad", False):
+                raise ProgramError(
+                    f"{name}{pytree.keystr(path)} requires grad, but from_torch computes no "
+                    "gradients: use torch.no_grad(), or torch.compile"
+                )
 
 
 @contextlib.contextmanager
