@@ -94,6 +94,15 @@ def test_gradients(function):
     )
 
 
+def test_a_weight_with_more_channels_than_the_image_has_pixels():
+    def narrow_image(x, w):
+        return F.conv2d(x, w, stride=2, padding=1)
+
+    x, w = random(torch.float32, 2, 5, 4, 3), random(torch.float32, 12, 5, 3, 2)
+    compiled = hostjit.from_torch(Function(narrow_image), (x, w))
+    torch.testing.assert_close(compiled(x, w), narrow_image(x, w))
+
+
 def test_halves_are_rounded_once():
     halves = inputs(dtype=torch.bfloat16)
     expected = [result.bfloat16() for result in convolutions(*(it.float() for it in halves))]

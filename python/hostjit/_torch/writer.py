@@ -62,6 +62,8 @@ class Writer:
         self.stem = "value"
         # By name, the values that are views of a tensor with its channels last, and that tensor.
         self.channels_last: dict[str, Tensor] = {}
+        # The names of the weights that the compiler may rearrange once and for all.
+        self.constants: set[str] = set()
         self._uses_of_name: dict[str, int] = {}
         self._shared: dict[object, Any] = {}
 
@@ -81,6 +83,8 @@ class Writer:
         value = Value("%" + self.unique(self.stem))
         suffix = "" if type is None else f" : {self.type_text(type)}"
         self.lines.append(f"{value.name} = {text}{suffix}")
+        if operation == "constant":
+            self.constants.add(value.name)
         return value
 
     def effect(self, operation: str, *operands: object, **attributes: object) -> None:

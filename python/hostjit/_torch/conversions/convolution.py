@@ -89,12 +89,18 @@ def _grouped(ir: Writer, out: Type, patches: Tensor, weight: Tensor, groups: Siz
     """`patches` is [batch, counts..., window sizes..., channels]."""
     *pixels, channels = out.shape
     depth = math.prod(weight.shape[1:])
+    count = math.prod(pixels)
+    is_heavier = isinstance(count, int) and isinstance(channels, int) and count < channels
+    if groups == 1 and is_heavier and weight.name not in ir.constants:
+        # One of the two is transposed at each call, so it is the smaller.
+        rows = reshaped(ir, moved(ir, patches, -1, len(pixels)), [*pixels, depth])
+        return ir("linear", rows, reshaped(ir, weight, [channels, depth]))
     filters = moved(ir, weight, 1, -1)
     if groups == 1:
         rows = reshaped(ir, patches, [*pixels, depth])
         return ir("linear", rows, _matrix(ir, filters, [channels, depth]))
     patches = viewed(ir, patches, [*patches.shape[:-1], groups, weight.shape[1]])
-    rows = reshaped(ir, moved(ir, patches, -2, 0), [groups, math.prod(pixels), depth])
+    rows = reshaped(ir, moved(ir, patches, -2, 0), [groups, count, depth])
     filters = _matrix(ir, filters, [groups, quotient(channels, groups), depth])
     return _product_by_groups(ir, rows, permuted(ir, filters, [0, 2, 1]), out.shape)
 
