@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
+#include <utility>
 
 #include "jit/kernels/elements.hpp"
+#include "jit/kernels/reductions.hpp"
 #include "kernel/gpu_passes.hpp"
 
 namespace hostjit::jit::gpu {
@@ -110,8 +113,8 @@ void Points::compute(Point& point, std::span<const NodeId> nodes) {
   const auto is_computed = [&](NodeId id) { return !point[id].empty(); };
   for (const NodeId id : nodes) {
     const Node& node = kernel.nodes[id];
-    if (!is_computed(id) && node.kind != Node::Kind::reduce && node.kind != Node::Kind::scan &&
-        (node.axes & ~point.bound) == 0 && std::ranges::all_of(node.operands, is_computed)) {
+    if (!is_computed(id) && !kernel::walks_row(kernel, node) && (node.axes & ~point.bound) == 0 &&
+        std::ranges::all_of(node.operands, is_computed)) {
       point.values[id] = evaluate(point, id);
     }
   }
@@ -234,6 +237,12 @@ Value* Points::evaluate_lane(const Point& point, const Node& node, std::size_t l
       return emit_element(builder_,
                           {node.opcode, kernel.nodes[node.operands.back()].dtype, node.approximate},
                           operands);
+    case Node::Kind::reduce: {
+      const DType dtype = kernel.nodes[node.operands.front()].dtype;
+      return combine_states(builder_, node.reduction, dtype,
+                            neutral_state(builder_, node.reduction, dtype), operands)
+          .back();
+    }
     default:
       throw std::logic_error("a GPU kernel was given a product");
   }

@@ -4,6 +4,7 @@
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <array>
 
 #include "kernel/gpu_schedule.hpp"
 #include "kernel/gpu_shared.hpp"
@@ -40,6 +41,8 @@ Thread::Thread(llvm::Module& module, const std::string& name, const Options& opt
   function_->setDoesNotThrow();
   function_->setConvergent();
   function_->addFnAttr("nvvm.maxntid", std::to_string(options.threads));
+  // Without this, the assembler may spill a few registers to fit one more block.
+  function_->addFnAttr("nvvm.minctasm", "1");
   builder.SetInsertPoint(BasicBlock::Create(module.getContext(), "entry", function_));
   for (unsigned position = 0; position < options.words; ++position) {
     words_.push_back(builder.CreateExtractValue(function_->getArg(0), position));

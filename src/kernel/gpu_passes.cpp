@@ -37,6 +37,10 @@ int cost(const Node& node) {
 
 }  // namespace
 
+bool walks_row(const Kernel& kernel, const Node& node) {
+  return (node.kind == Kind::reduce || node.kind == Kind::scan) && kernel.reduced_axes() != 0;
+}
+
 GpuPasses::GpuPasses(const Kernel& kernel) {
   std::vector<std::size_t> rounds_before(kernel.nodes.size());
   for (NodeId id = 0; id < kernel.nodes.size(); ++id) {
@@ -44,7 +48,7 @@ GpuPasses::GpuPasses(const Kernel& kernel) {
     for (const NodeId operand : node.operands) {
       rounds_before[id] = std::max(rounds_before[id], rounds_before[operand]);
     }
-    if (node.kind == Kind::reduce || node.kind == Kind::scan) {
+    if (walks_row(kernel, node)) {
       rounds.resize(std::max(rounds.size(), ++rounds_before[id]));
       rounds[rounds_before[id] - 1].push_back(id);
       scan = node.kind == Kind::scan ? std::optional(id) : scan;
@@ -80,7 +84,8 @@ std::vector<NodeId> needed_by(const Kernel& kernel, std::span<const NodeId> root
   }
   std::vector<NodeId> result;
   for (NodeId id = needed.size(); id-- > 0;) {
-    if (needed[id] && kernel.nodes[id].kind != Kind::reduce) {
+    if (needed[id] &&
+        (kernel.nodes[id].kind == Kind::scan || !walks_row(kernel, kernel.nodes[id]))) {
       result.push_back(id);
       for (const NodeId operand : kernel.nodes[id].operands) {
         needed[operand] = true;

@@ -8,6 +8,9 @@
 
 namespace hostjit::kernel {
 
+// Whether it is a reduction or a scan. One over no axis is not: it takes a single element.
+bool walks_row(const Kernel& kernel, const Node& node);
+
 struct GpuPasses {
   explicit GpuPasses(const Kernel& kernel);
 

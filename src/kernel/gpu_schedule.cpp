@@ -62,6 +62,7 @@ class Scheduler {
         scratch_bytes_(scratch_bytes),
         in_hand_(elements_in_hand(kernel, usual_registers)) {}
 
+  // The last option is mostly there for huge sizes and odd addresses, and then gets one slot.
   std::vector<GpuOption> run() && {
     if (items(1) == 0) {
       return {GpuOption{}};
@@ -102,11 +103,6 @@ class Scheduler {
     }
   }
 
-  // The last option is mostly there for huge sizes and odd addresses, and then is kept short.
-  int last_slots(bool is_likely) const {
-    return is_likely || options_.empty() ? std::min(usual_slots, in_hand_) : 1;
-  }
-
   void offer_pointwise() {
     const bool tiled = kernel_.transposes && offer_tiles();
     const GpuVectorChoice choice = choose_vectors(kernel_, std::min(max_lanes, in_hand_));
@@ -114,7 +110,8 @@ class Scheduler {
     if (!tiled) {
       offer_elements(choice, std::min(lanes > 1 ? 2 : usual_slots, in_hand_ / lanes), false);
     }
-    offer_elements({}, last_slots(!tiled && choice.often_fails), true);
+    const bool is_likely = options_.empty() || (!tiled && choice.often_fails);
+    offer_elements({}, is_likely ? std::min(usual_slots, in_hand_) : 1, true);
   }
 
   // Small work is spread over as many threads as it has items, which leaves the later slots idle.
@@ -174,17 +171,21 @@ class Scheduler {
       if (choice.often_fails) {
         offer_resident_rows({}, {usual_block});
       }
-      offer_looping({}, last_slots(true), true);
+      offer_looping({}, slots_for(1), true);
       return;
     }
     if (!can_reside || !offer_static_rows(choice)) {
-      offer_looping(choice, std::min(usual_slots, in_hand_ / choice.vectors.lanes), false);
+      offer_looping(choice, slots_for(choice.vectors.lanes), false);
     }
-    offer_looping({}, last_slots(choice.often_fails), true);
+    offer_looping({}, choice.often_fails || options_.empty() ? slots_for(1) : 1, true);
   }
 
   // A team is wide enough to use whole cache lines before its threads take a second vector.
   static int least_team(int lanes) { return lanes > 1 ? 8 : warp_size; }
+
+  int slots_for(int lanes) const {
+    return std::min(usual_slots * (lanes > 1 ? 1 : 2), in_hand_ / lanes);
+  }
 
   bool offer_static_rows(const GpuVectorChoice& choice) {
     const int lanes = choice.vectors.lanes;
@@ -192,7 +193,7 @@ class Scheduler {
     const auto team_with = [&](int slots, int most) {
       return threads_for(vectors, slots, least_team(lanes), most).constant().value_or(1);
     };
-    const int slots = std::min(usual_slots * (lanes > 1 ? 1 : 2), in_hand_ / lanes);
+    const int slots = slots_for(lanes);
     // One warp needs no barrier, which is worth more registers.
     const bool fits_warp =
         vectors * lanes <= std::int64_t{warp_size} * elements_in_hand(kernel_, warp_registers);
@@ -212,7 +213,7 @@ class Scheduler {
   // One kernel serves all the sizes of block.
   void offer_resident_rows(const GpuVectorChoice& choice, std::initializer_list<int> blocks) {
     const int lanes = choice.vectors.lanes;
-    const int slots = std::min(usual_slots * (lanes > 1 ? 1 : 2), in_hand_ / lanes);
+    const int slots = slots_for(lanes);
     for (const int threads : blocks) {
       GpuOption option = team_option(
           choice, {.kind = Kind::rows, .threads = threads, .slots = slots, .resident = true},
@@ -226,7 +227,7 @@ class Scheduler {
 
   // Few rows at a time, with many threads each, are still in the cache for the next walk.
   int looping_threads() const {
-    const bool is_long = !ir::provably_at_most(length(1), std::int64_t{large_block} * usual_slots);
+    const bool is_long = length(1).constant().value_or(0) > std::int64_t{large_block} * usual_slots;
     return kernel_.rows_are_contiguous && rereads() && is_long ? large_block : usual_block;
   }
 

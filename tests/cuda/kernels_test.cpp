@@ -120,6 +120,15 @@ TEST_CASE("reductions along rows and down columns") {
   check_symbolic({"%x: i32[M, 3, N]", "%y = sum(%x, dims=[0, 2]); return %y", sizes});
 }
 
+TEST_CASE("reductions over a dimension of size one") {
+  for (const std::string operation :
+       {"sum(%x, dims=[1])", "argmax(%x, dim=1)", "softmax(%x, dim=1)"}) {
+    check_symbolic(
+        {"%x: f32[M, 1, N]", "%y = " + operation + "; return %y", matrices({{5, 4}}), true});
+  }
+  check_symbolic({"%x: f32[3, 1]", "%y = lane0 { %a = layer_norm(%x); yield %a }; return %y"});
+}
+
 TEST_CASE("long rows that blocks share") {
   check_symbolic(
       {matrix_of("f32"), "%y = sum(%x, dims=[1]); return %y", matrices({{1, 70000}, {2, 17001}})});
