@@ -11,7 +11,10 @@ from pathlib import Path
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 NATIVE = Path(__file__).parents[1] / "build/release/benchmarks/bench_embedding"
-COMPILE = "import sys, hostjit; print(hostjit.load(sys.argv[1]).stats()['compile_seconds'])"
+COMPILE = """
+import sys, hostjit
+print(hostjit.load(sys.argv[1], threads=int(sys.argv[2])).stats()["compile_seconds"])
+"""
 
 
 def save_model(path: Path) -> None:
@@ -27,10 +30,10 @@ def save_model(path: Path) -> None:
     hostjit.from_torch(model, (), example, shapes, engine="interp").save(path)
 
 
-def compile_in_new_process(model: Path, cache: str) -> tuple[float, float]:
+def compile_in_new_process(model: Path, threads: int, cache: str) -> tuple[float, float]:
     """The milliseconds without the packing of weights, and those of the packing."""
     settings = {"HOSTJIT_CACHE": "1", "HOSTJIT_CACHE_DIR": cache, "HOSTJIT_LOG": "debug"}
-    command = [sys.executable, "-c", COMPILE, str(model)]
+    command = [sys.executable, "-c", COMPILE, str(model), str(threads)]
     run = subprocess.run(
         command, env=os.environ | settings, capture_output=True, text=True, check=True
     )
@@ -38,17 +41,16 @@ def compile_in_new_process(model: Path, cache: str) -> tuple[float, float]:
     return 1e3 * float(run.stdout) - packing, packing
 
 
-def report_cache(model: Path) -> None:
+def report_cache(model: Path, threads: int) -> None:
     turns = []
     for _ in range(5):
         with tempfile.TemporaryDirectory() as cache:
-            turns.append(
-                compile_in_new_process(model, cache) + compile_in_new_process(model, cache)
-            )
+            first = compile_in_new_process(model, threads, cache)
+            turns.append(first + compile_in_new_process(model, threads, cache))
     cold, _, warm, packing = map(statistics.median, zip(*turns, strict=True))
     print(
-        f"compile in a new process: {cold:.1f} ms cold, {warm:.1f} ms warm: {cold / warm:.1f}x; "
-        f"packing weights takes {packing:.1f} ms more",
+        f"compile in a new process, threads={threads or 'default'}: {cold:.1f} ms cold, "
+        f"{warm:.1f} ms warm: {cold / warm:.1f}x; packing weights takes {packing:.1f} ms more",
         flush=True,
     )
 
@@ -62,7 +64,8 @@ def main() -> None:
         model = arguments.model or Path(folder, "minilm.hir")
         if arguments.model is None:
             save_model(model)
-        report_cache(model)
+        report_cache(model, 1)
+        report_cache(model, 0)
         if not arguments.cache_only:
             subprocess.run([NATIVE, model], check=True)
 

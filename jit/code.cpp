@@ -65,8 +65,8 @@ Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu
   PhaseTimer timer;
   Modules modules(function, alloca_lowering, gpu_architecture, interface_);
   timer.lap("emit LLVM IR and pack weights");
-  for (const std::string& object :
-       make_objects(modules.host, modules.host_effort, modules.kernels, threads)) {
+  for (const std::string& object : make_objects(modules.host, modules.host_effort, modules.kernels,
+                                                modules.kernel_generator, threads)) {
     objects_->add(llvm::MemoryBuffer::getMemBufferCopy(object));
   }
   timer.lap("generate code");

@@ -115,18 +115,19 @@ Outputs make_each(std::size_t count, int threads,
   return objects;
 }
 
-std::string describe(const llvm::TargetMachine& machine) {
+std::string describe(const llvm::TargetMachine& machine, Effort host_effort) {
   // LLVM lists the features in the order of a hash table.
   llvm::SmallVector<llvm::StringRef> features;
   machine.getTargetFeatureString().split(features, ',');
   std::ranges::sort(features);
   return fmt::format("{} {} {}", machine.getTargetCPU().str(), llvm::join(features, ","),
-                     static_cast<int>(machine.getOptLevel()));
+                     static_cast<int>(host_effort));
 }
 
 }  // namespace
 
-Outputs make_objects(llvm::Module& host, Effort host_effort, llvm::Module& kernels, int threads) {
+Outputs make_objects(llvm::Module& host, Effort host_effort, llvm::Module& kernels,
+                     CodeGenerator& kernel_generator, int threads) {
   const bool is_split = kernels.getInstructionCount() >= least_split_instructions;
   if (is_split) {
     share_functions(kernels);
@@ -135,20 +136,18 @@ Outputs make_objects(llvm::Module& host, Effort host_effort, llvm::Module& kerne
       is_split ? split(kernels) : std::vector<Part>(kernels.empty() ? 0 : 1);
   const bool keyed = is_cache_on();
   const std::string bitcode = keyed || is_split ? bitcode_of(kernels) : "";
-  CodeGenerator host_generator(host_effort);
   const auto make_one = [&](std::size_t index) {
     if (index == parts.size()) {
-      return object_of(host, host_generator);
+      CodeGenerator generator(host_effort);
+      return object_of(host, generator);
     }
-    if (is_split) {
-      return object_of(bitcode, parts[index]);
-    }
-    CodeGenerator generator(Effort::full);
-    return object_of(kernels, generator);
+    return is_split ? object_of(bitcode, parts[index]) : object_of(kernels, kernel_generator);
   };
   // Kernels that are not split share their context with the host code.
   const auto make = [&] { return make_each(parts.size() + 1, is_split ? threads : 1, make_one); };
-  return keyed ? cached({describe(host_generator.machine()), bitcode_of(host), bitcode}, make)
+  return keyed ? cached(
+                     {describe(kernel_generator.machine(), host_effort), bitcode_of(host), bitcode},
+                     make)
                : make();
 }
 

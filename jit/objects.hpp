@@ -10,7 +10,8 @@ namespace hostjit::jit {
 
 // The objects of the kernels, if there are any, then the host's. `threads` is as in `Options`, and
 // changes no byte. The modules are of no use afterwards.
-Outputs make_objects(llvm::Module& host, Effort host_effort, llvm::Module& kernels, int threads);
+Outputs make_objects(llvm::Module& host, Effort host_effort, llvm::Module& kernels,
+                     CodeGenerator& kernel_generator, int threads);
 
 // All that the module says, for the key of a cache entry.
 std::string bitcode_of(const llvm::Module& module);
