@@ -27,6 +27,9 @@ function(hostjit_cuda_tests name folder)
 endfunction()
 
 # The device suite opens whatever driver the environment names, so it runs unchanged on a GPU.
-hostjit_cuda_tests(cuda . hostjit)
+hostjit_cuda_tests(cuda . hostjit nlohmann_json::nlohmann_json)
 hostjit_cuda_tests(cuda_controlled controlled hostjit cuda_stand_in)
 hostjit_cuda_tests(cuda_stand_in stand_in_tests cuda_stand_in)
+
+add_test(NAME cuda_random_programs COMMAND random_programs --device cuda --count 150)
+run_on_stand_in(cuda_random_programs)

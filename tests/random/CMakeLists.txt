@@ -8,7 +8,7 @@ list(REMOVE_ITEM sources ${tests} ${CMAKE_CURRENT_SOURCE_DIR}/random_programs.cp
 
 add_library(random_checks STATIC ${sources})
 target_include_directories(random_checks PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(random_checks PUBLIC hostjit_api)
+target_link_libraries(random_checks PUBLIC hostjit_api ${CMAKE_DL_LIBS})
 
 add_executable(random_programs random_programs.cpp)
 target_link_libraries(random_programs PRIVATE random_checks CLI11::CLI11)

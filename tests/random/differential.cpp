@@ -99,12 +99,7 @@ class Trial {
 
 void run_trials(std::uint64_t seed, Effort effort, Finding& place, Tally& tally) {
   const Reference reference(generate(seed));
-  tally.operations += std::ssize(reference.function().operations());
-  for (const Outcome& outcome : reference.outcomes()) {
-    demand(outcome.fault);
-    ++tally.calls;
-    tally.failing_calls += outcome.error ? 1 : 0;
-  }
+  tally.add(reference);
   Dice dice(~seed);
   const AllocaLowering lowering = dice.one_of({AllocaLowering::hoist, AllocaLowering::stacksave});
   const bool plans_first = dice.percent(65);
@@ -168,6 +163,15 @@ std::optional<std::string> Reference::compare(const Runner& run) const {
     }
   }
   return std::nullopt;
+}
+
+void Tally::add(const Reference& reference) {
+  operations += std::ssize(reference.function().operations());
+  for (const Outcome& outcome : reference.outcomes()) {
+    demand(outcome.fault);
+    ++calls;
+    failing_calls += outcome.error ? 1 : 0;
+  }
 }
 
 std::optional<Finding> check_seed(std::uint64_t seed, Effort effort, Tally& tally) {

@@ -54,6 +54,9 @@ struct Tally {
   std::int64_t kernels = 0;
   std::int64_t calls = 0;
   std::int64_t failing_calls = 0;
+
+  // Throws if the interpreter itself went wrong.
+  void add(const Reference& reference);
 };
 
 std::optional<Finding> check_seed(std::uint64_t seed, Effort effort, Tally& tally);

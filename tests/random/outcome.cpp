@@ -15,22 +15,6 @@ namespace {
 // Far above the error of rough values, and far below the distance between exact ones.
 constexpr double tolerance = 1e-3;
 
-std::vector<Datum> make_arguments(const Call& call, const std::vector<Tensor>& storages) {
-  std::vector<Datum> arguments;
-  for (const auto& argument : call.arguments) {
-    if (const auto* view = std::get_if<Call::View>(&argument)) {
-      const Tensor& storage = storages[view->storage];
-      auto* data =
-          static_cast<std::byte*>(storage.data()) + view->offset * size_of(storage.dtype());
-      arguments.emplace_back(
-          Tensor(storage.dtype(), data, view->shape, view->strides, storage.owner()));
-    } else {
-      arguments.push_back(interp::datum_of(std::get<Number>(argument)));
-    }
-  }
-  return arguments;
-}
-
 std::vector<std::byte*> addresses_of(const Tensor& tensor) {
   std::vector<std::byte*> addresses(static_cast<std::size_t>(tensor.element_count()));
   interp::Cursor cursor(tensor);
@@ -69,28 +53,6 @@ std::vector<std::size_t> find_first_holders(const Tensor& result, std::span<cons
   return first;
 }
 
-void record(Outcome& outcome, const Sample& sample, const std::vector<Datum>& results,
-            const std::vector<Tensor>& storages) {
-  std::vector<Tensor> holders = storages;
-  for (std::size_t position = 0; position < results.size(); ++position) {
-    outcome.contents.push_back(contents_of("result", position, results[position]));
-    const auto* tensor = std::get_if<Tensor>(&results[position]);
-    if (tensor == nullptr || sample.may_be_constant[position]) {
-      continue;
-    }
-    outcome.contents.back().first_holders = find_first_holders(*tensor, holders);
-    holders.push_back(*tensor);
-    for (const Tensor& storage : storages) {
-      if (byte_range(storage).overlaps(byte_range(*tensor)) && storage.owner() != tensor->owner()) {
-        outcome.fault = fmt::format("result {} lacks the owner of the argument it views", position);
-      }
-    }
-  }
-  for (std::size_t position = 0; position < storages.size(); ++position) {
-    outcome.contents.push_back(contents_of("argument storage", position, storages[position]));
-  }
-}
-
 bool agree(const Number& expected, const Number& actual) {
   const auto* left = std::get_if<double>(&expected);
   const auto* right = std::get_if<double>(&actual);
@@ -121,6 +83,44 @@ std::optional<std::string> difference(const Outcome::Contents& expected,
 }
 
 }  // namespace
+
+std::vector<Datum> make_arguments(const Call& call, const std::vector<Tensor>& storages) {
+  std::vector<Datum> arguments;
+  for (const auto& argument : call.arguments) {
+    if (const auto* view = std::get_if<Call::View>(&argument)) {
+      const Tensor& storage = storages[view->storage];
+      auto* data =
+          static_cast<std::byte*>(storage.data()) + view->offset * size_of(storage.dtype());
+      arguments.emplace_back(Tensor(storage.dtype(), data, view->shape, view->strides,
+                                    storage.owner(), storage.device()));
+    } else {
+      arguments.push_back(interp::datum_of(std::get<Number>(argument)));
+    }
+  }
+  return arguments;
+}
+
+void record(Outcome& outcome, const Sample& sample, const std::vector<Datum>& results,
+            const std::vector<Tensor>& storages) {
+  std::vector<Tensor> holders = storages;
+  for (std::size_t position = 0; position < results.size(); ++position) {
+    outcome.contents.push_back(contents_of("result", position, results[position]));
+    const auto* tensor = std::get_if<Tensor>(&results[position]);
+    if (tensor == nullptr || sample.may_be_constant[position]) {
+      continue;
+    }
+    outcome.contents.back().first_holders = find_first_holders(*tensor, holders);
+    holders.push_back(*tensor);
+    for (const Tensor& storage : storages) {
+      if (byte_range(storage).overlaps(byte_range(*tensor)) && storage.owner() != tensor->owner()) {
+        outcome.fault = fmt::format("result {} lacks the owner of the argument it views", position);
+      }
+    }
+  }
+  for (std::size_t position = 0; position < storages.size(); ++position) {
+    outcome.contents.push_back(contents_of("argument storage", position, storages[position]));
+  }
+}
 
 Outcome observe_call(const Sample& sample, const Call& call, const Runner& run,
                      CheckingAllocator& allocator) {

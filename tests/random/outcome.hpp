@@ -31,6 +31,13 @@ struct Outcome {
   std::int64_t requests = 0;  // to the allocator
 };
 
+// Views of `storages`, which stand for those of the call.
+std::vector<Datum> make_arguments(const Call& call, const std::vector<Tensor>& storages);
+
+// Adds what a call that has returned left in host memory.
+void record(Outcome& outcome, const Sample& sample, const std::vector<Datum>& results,
+            const std::vector<Tensor>& storages);
+
 using Runner = std::function<std::vector<Datum>(std::span<const Datum>, Stats&)>;
 
 // `run` takes its memory from `allocator`, and has given it all back when this returns.

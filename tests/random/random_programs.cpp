@@ -6,7 +6,9 @@
 #include <cstdio>
 #include <ctime>
 
+#include "hostjit/device.hpp"
 #include "random/differential.hpp"
+#include "random/on_gpu.hpp"
 
 namespace hostjit::testing {
 namespace {
@@ -15,6 +17,7 @@ struct Request {
   std::uint64_t first = 0;
   std::uint64_t count = 100;
   std::uint64_t progress = 1000;
+  std::string device = "cpu";
   bool quick = false;
   bool brief = false;
   bool print = false;
@@ -45,6 +48,7 @@ void print_sample(std::uint64_t seed) {
 }
 
 int check(const Request& request) {
+  const Device device = device_named(request.device);
   Tally tally;
   std::uint64_t failures = 0;
   for (std::uint64_t done = 1; done <= request.count; ++done) {
@@ -54,7 +58,8 @@ int check(const Request& request) {
       continue;
     }
     if (const auto finding =
-            check_seed(seed, request.quick ? Effort::quick : Effort::full, tally)) {
+            device.is_cpu() ? check_seed(seed, request.quick ? Effort::quick : Effort::full, tally)
+                            : check_seed_on_gpu(seed, device, tally)) {
       ++failures;
       fmt::print("FAILED seed {} at {}: {}\n", seed, finding->stage, finding->message);
       if (!request.brief) {
@@ -86,6 +91,7 @@ int main(int argc, char** argv) try {
   app.add_option("--count", request.count, "The number of seeds");
   app.add_option("--progress", request.progress, "Seeds between progress lines; 1 locates a crash")
       ->check(CLI::PositiveNumber);
+  app.add_option("--device", request.device, "With cuda, compare a GPU with the interpreter");
   app.add_flag("--quick", request.quick, "One pipeline a seed, and fewer checks between passes");
   app.add_flag("--brief", request.brief, "Leave the program out of a failure's report");
   app.add_flag("--print", request.print, "Only print the programs");

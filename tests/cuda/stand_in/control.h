@@ -18,7 +18,7 @@ int64_t stand_in_count(const char* what);
 int stand_in_set(const char* setting, int64_t value);
 
 /* Makes the `nth` call from now fail, counting from 1; only calls of `function` count unless it is
- * null. A call that releases something still releases it. An `nth` of 0 cancels this. */
+ * null. A call that releases, or waits, still does so. An `nth` of 0 cancels this. */
 void stand_in_fail_call(const char* function, int64_t nth);
 
 /* The function that `stand_in_fail_call` made fail, or "" if its turn has not come. */

@@ -16,7 +16,8 @@ bool assign(Settings& settings, std::string_view name, std::int64_t value) {
       {"memory", &Settings::memory},         {"order", &Settings::order},
       {"patience", &Settings::patience},     {"reuse", &Settings::reuse},
       {"heuristic", &Settings::heuristic},   {"drop_barrier", &Settings::drop_barrier},
-      {"drop_wait", &Settings::drop_wait},   {"quiet", &Settings::quiet},
+      {"drop_wait", &Settings::drop_wait},   {"drop_synchronize", &Settings::drop_synchronize},
+      {"quiet", &Settings::quiet},
   };
   for (const auto& [known, member] : members) {
     if (known == name) {

@@ -6,9 +6,10 @@
 namespace stand_in {
 namespace {
 
-bool releases(std::string_view function) {
+// A real wait that fails leaves nothing queued either.
+bool acts_even_when_failing(std::string_view function) {
   return std::ranges::any_of(
-      std::array{"Destroy", "Free", "Unload", "Release", "Pop", "EndCapture"},
+      std::array{"Destroy", "Free", "Unload", "Release", "Pop", "EndCapture", "Synchronize"},
       [&](const char* word) { return function.find(word) != std::string_view::npos; });
 }
 
@@ -29,7 +30,7 @@ Status fail_as_planned(std::string_view function, const std::function<void()>& b
     }
   }
   try {
-    if (releases(function)) {
+    if (acts_even_when_failing(function)) {
       body();
     }
   } catch (const Failure& failure) {

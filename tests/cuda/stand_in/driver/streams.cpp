@@ -59,11 +59,16 @@ void wait_in_capture(Stream& stream, const Position& position) {
   stream.end.nodes.insert(position.nodes.begin(), position.nodes.end());
 }
 
-bool is_dropped() {
-  std::int64_t& countdown = machine().settings.drop_wait;
+bool is_dropped(std::int64_t& countdown) {
   const bool dropped = countdown < 0 || (countdown > 0 && --countdown == 0);
   machine().counts["waits_dropped"] += dropped;
   return dropped;
+}
+
+void wait_on_host(const TaskPointer& task) {
+  if (!is_dropped(machine().settings.drop_synchronize)) {
+    finish(task);
+  }
 }
 
 // A real driver gives a new stream the handle of an old one.
@@ -186,7 +191,7 @@ STAND_IN_EXPORT Status cuStreamGetId(Handle stream, unsigned long long* id) {
 
 STAND_IN_EXPORT Status cuStreamSynchronize(Handle stream) {
   return enter(__func__, [&] {
-    finish(end_for_host(stream));
+    wait_on_host(end_for_host(stream));
     current_context();
   });
 }
@@ -209,7 +214,7 @@ STAND_IN_EXPORT Status cuStreamWaitEvent(Handle handle, Handle event, unsigned f
     require(flags == 0, "the stand-in has no external events");
     Stream& stream = stream_of(handle);
     const Position& position = machine().events[event].recorded;
-    if (is_dropped()) {
+    if (is_dropped(machine().settings.drop_wait)) {
       return;
     }
     if (position.capture) {
@@ -266,7 +271,7 @@ STAND_IN_EXPORT Status cuEventQuery(Handle handle) {
 STAND_IN_EXPORT Status cuEventSynchronize(Handle handle) {
   return enter(__func__, [&] {
     const Event& event = event_for_host(handle);
-    finish(event.recorded.task);
+    wait_on_host(event.recorded.task);
     check_healthy(*event.context);
   });
 }
