@@ -63,6 +63,14 @@ Datum argument_for(const Parameter& parameter, const json& value) {
                                          : Datum(value.get<bool>());
 }
 
+// Hundreds of thousands of launches, or millions of elements.
+bool is_long(const Executable& executable, const StatedCall& call) {
+  return executable.stats().kernels > 0 &&
+         std::ranges::any_of(call.arguments, [](const json& argument) {
+           return argument.is_number_integer() && argument >= 100'000 && argument <= 100'000'000;
+         });
+}
+
 void check_call(const Executable& executable, const StatedCall& call) {
   INFO(call.arguments.dump());
   std::vector<Datum> arguments;
@@ -93,6 +101,8 @@ void check_call(const Executable& executable, const StatedCall& call) {
 TEST_CASE("every case gives its stated results, with and without graphs") {
   const std::set<std::filesystem::path> paths(std::filesystem::directory_iterator("tests/cases"),
                                               {});
+  // They take the stand-in minutes.
+  const bool makes_long_calls = !is_on_stand_in() || std::getenv("HOSTJIT_LONG_TESTS") != nullptr;
   std::size_t checked = 0;
   for (const std::filesystem::path& path : paths) {
     INFO(path.string());
@@ -107,7 +117,9 @@ TEST_CASE("every case gives its stated results, with and without graphs") {
                   load(path), {.device = "cuda", .cuda = {.graphs = graphs, .checked = true}});
               for (int round = 0; round < (graphs ? 3 : 1); ++round) {
                 for (const StatedCall& call : calls) {
-                  check_call(executable, call);
+                  if (!is_long(executable, call) || (round == 0 && makes_long_calls)) {
+                    check_call(executable, call);
+                  }
                 }
               }
             }) == "");

@@ -26,86 +26,109 @@ constexpr const char* text = R"(
     return %y
   })";
 
-// A failure in these is met while letting go of something, where nobody is left to tell.
-bool may_be_silent(const std::string& function) {
-  return function.find("Destroy") != std::string::npos ||
-         std::set<std::string>{"cuMemFreeAsync",  "cuMemFreeHost",       "cuModuleUnload",
-                               "cuCtxGetCurrent", "cuCtxPushCurrent",    "cuCtxPopCurrent",
-                               "cuMemPoolTrimTo", "cuStreamSynchronize", "cuEventSynchronize"}
-             .contains(function);
+bool is_one_of(const std::string& function, const std::set<std::string>& functions) {
+  return functions.contains(function);
 }
 
-struct Life {
+// A destructor can free nothing without the context, and must not unload what may still be running.
+bool guards_release(const std::string& function) {
+  return is_one_of(function, {"cuCtxGetCurrent", "cuCtxPushCurrent", "cuEventSynchronize"});
+}
+
+// These also fail in destructors, where nobody is left to tell.
+bool may_be_silent(const std::string& function) {
+  return guards_release(function) || function.find("Destroy") != std::string::npos ||
+         is_one_of(function, {"cuMemFreeAsync", "cuMemFreeHost", "cuModuleUnload",
+                              "cuCtxPopCurrent", "cuMemPoolTrimTo", "cuStreamSynchronize"});
+}
+
+struct Failures : Steering {
   Program program = parse(text);
   std::vector<Datum> arguments{tensor_of(DType::i64, {3}, {5, 0, 2}),
                                small_numbers(DType::f32, {6, 4}),
                                small_numbers(DType::f32, {4, 8}, 2)};
   std::vector<double> expected =
       doubles_of(compile(program, {.engine = Engine::interp})(arguments)[0]);
-
-  // Returns the errors. A call after one that failed must be right again.
-  std::string live(bool graphs) const {
-    std::string errors;
-    const auto attempt = [&](const auto& work) {
-      const std::string message = refusal(work);
-      errors += message == "no error" ? "" : message;
-    };
-    attempt([&] {
-      const Executable executable =
-          compile(program, {.device = "cuda", .cuda = {.graphs = graphs}});
-      std::vector<std::vector<Datum>> kept;
-      for (int round = 0; round < (graphs ? 3 : 2); ++round) {
-        attempt([&] {
-          const auto results =
-              executable(round == 0 ? arguments : kept.emplace_back(on_gpu(arguments)));
-          executable.check_calls();
-          CHECK(doubles_of(results[0]) == expected);
-        });
-      }
-    });
-    return errors;
-  }
-};
-
-TEST_CASE_FIXTURE(Steering, "a failing call is named in the error, and nothing leaks") {
-  const Life life;
+  std::string errors;
   std::set<std::string> reported;
-  for (const bool graphs : {true, false}) {
-    REQUIRE(life.live(graphs) == "");
+
+  template <typename Work>
+  void attempt(const Work& work) {
+    const std::string message = refusal(work);
+    errors += message == "no error" ? "" : message;
+  }
+
+  // The first call takes host tensors, and later ones new device tensors. A call that follows a
+  // failure must be right again.
+  void call_repeatedly(const Executable& executable, int rounds) {
+    std::vector<std::vector<Datum>> kept;
+    for (int round = 0; round < rounds; ++round) {
+      attempt([&] {
+        const auto results =
+            executable(round == 0 ? arguments : kept.emplace_back(on_gpu(arguments)));
+        executable.check_calls();
+        CHECK(doubles_of(results[0]) == expected);
+      });
+    }
+  }
+
+  // `work` runs once for each call that it makes. That call fails.
+  template <typename Work>
+  void fail_each_call(const Work& work) {
+    work();
+    REQUIRE(errors == "");
     for (std::int64_t nth = 1;; ++nth) {
       const Census before;
       stand_in_fail_call(nullptr, nth);
-      const std::string errors = life.live(graphs);
+      work();
       const std::string failed = stand_in_failed_call();
       stand_in_fail_call(nullptr, 0);
       if (failed.empty()) {
-        break;
+        return;
       }
-      INFO("call ", nth, ", ", failed, ", graphs: ", graphs, ", errors: ", errors);
+      INFO("call ", nth, ", ", failed, ": ", errors);
       if (!errors.empty() || !may_be_silent(failed)) {
         CHECK(occurrences(errors, failed) > 0);
         reported.insert(failed);
       }
-      CHECK(before.growth() == "");
+      if (!errors.empty() || !guards_release(failed)) {
+        CHECK(before.growth() == "");
+      }
+      errors.clear();
     }
   }
-  for (const char* function :
-       {"cuModuleLoadDataEx", "cuMemAllocFromPoolAsync", "cuLaunchKernel", "cuStreamSynchronize",
-        "cuStreamEndCapture", "cuGraphLaunch", "cuGraphExecKernelNodeSetParams", "cuMemsetD32Async",
-        "cublasGemmEx", "cublasGemmStridedBatchedEx", "cublasLtMatmul"}) {
-    CHECK_MESSAGE(reported.contains(function), std::string(function));
+
+  void check_reported(std::initializer_list<std::string> functions) const {
+    for (const std::string& function : functions) {
+      CHECK_MESSAGE(reported.contains(function), function);
+    }
+  }
+};
+
+TEST_CASE_FIXTURE(Failures, "a failing call is named in the error, and nothing leaks") {
+  SUBCASE("from compilation to destruction, with graphs") {
+    fail_each_call(
+        [&] { attempt([&] { call_repeatedly(compile(program, {.device = "cuda"}), 3); }); });
+    check_reported({"cuModuleLoadDataEx", "cuMemHostAlloc", "cuStreamEndCapture", "cuGraphLaunch",
+                    "cuGraphExecKernelNodeSetParams"});
+  }
+  SUBCASE("when compiled code launches for itself") {
+    const Executable executable = compile(program, {.device = "cuda", .cuda = {.graphs = false}});
+    fail_each_call([&] { call_repeatedly(executable, 2); });
+    check_reported({"cuMemAllocFromPoolAsync", "cuLaunchKernel", "cuStreamSynchronize",
+                    "cuMemsetD32Async", "cublasGemmEx", "cublasGemmStridedBatchedEx",
+                    "cublasLtMatmul"});
   }
 }
 
-TEST_CASE_FIXTURE(Steering, "a full device is an error, after which the executable still works") {
-  const Life life;
-  const Executable executable = compile(life.program, {.device = "cuda"});
-  const std::vector<Datum> arguments = on_gpu(life.arguments);
+TEST_CASE_FIXTURE(Failures, "a full device is an error, after which the executable still works") {
+  const Executable executable = compile(program, {.device = "cuda"});
+  arguments = on_gpu(arguments);
   trim();
   set("memory", stand_in_count("bytes"));
   check_contains(refusal<RunError>([&] { executable(arguments); }), "CUDA_ERROR_OUT_OF_MEMORY");
   stand_in_reset();
-  CHECK(doubles_of(executable(arguments)[0]) == life.expected);
+  CHECK(doubles_of(executable(arguments)[0]) == expected);
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ constexpr const char* weighted = R"(
 
 TEST_CASE_FIXTURE(Steering, "the wait for the stream that uploads the weights is missed") {
   const std::vector<Datum> arguments{small_numbers(DType::f32, {4})};
-  CHECK(difference_on_gpu(compiled_for_gpu(weighted), arguments) == "");
+  const Executable patient = compiled_for_gpu(weighted);
+  CHECK(difference_on_gpu(patient, arguments) == "");
   set("quiet", 1);
   set("drop_synchronize", -1);
   const Executable hasty = compiled_for_gpu(weighted);
