@@ -384,7 +384,20 @@ class Lowering {
     return element(Opcode::div, {constant(1.0, dtype_of(value)), value});
   }
 
+  // A kernel with no reduced axis has a schedule that reduces nothing.
+  NodeId reduce_one_element(Reduction reduction, std::span<const NodeId> operands) {
+    const NodeId last = operands.back();
+    if (reduction == Reduction::argmax) {
+      // The element is still computed, since that may fail.
+      return element(Opcode::where, {element(Opcode::eq, {operands[0], operands[0]}), last, last});
+    }
+    return reduction == Reduction::sum ? running_sum(last) : last;
+  }
+
   NodeId reduce(Reduction reduction, std::vector<NodeId> operands) {
+    if (kernel_.reduced_axes() == 0) {
+      return reduce_one_element(reduction, operands);
+    }
     const DType dtype = dtype_of(operands.back());
     const NodeId result = add({.kind = Kind::reduce,
                                .dtype = dtype,

@@ -40,6 +40,14 @@ TEST_CASE("element-wise kernels") {
   check_symbolic({"%x: i8[N]", "%y = neg(%x); return %y", {{{'N', 262144 + 777}}}});
 }
 
+TEST_CASE("reductions over one element") {
+  for (const std::string reduction :
+       {"sum(%x, dims=[1])", "mean(%x, dims=[1])", "prod(%x, dims=[1])", "amax(%x, dims=[1])",
+        "argmax(%x, dim=1)", "softmax(%x, dim=1)", "layer_norm(%x)", "cumsum(%x, dim=1)"}) {
+    check_symbolic({"%x: f32[M, 1]", "%y = " + reduction + "; return %y", {{{'M', 40}}}, true});
+  }
+}
+
 TEST_CASE("gathers and scatters") {
   const auto sizes = matrices({{0, 8}, {7, 3}, {40, 8}});
   check_symbolic({"%t: f32[5, N], %i: i64[M]", "%y = index_select(%t, %i); return %y", sizes});

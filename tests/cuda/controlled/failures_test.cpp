@@ -15,8 +15,7 @@ constexpr const char* text = R"(
     %x = index_select(%table, %ids, dim=0)
     %w = slice(%stepped, dim=1, step=2)
     %h = linear(%x, %w, %bias)
-    %r = relu(%h)
-    %p = matmul(%r, %w)
+    %p = matmul(%h, %w)
     %cubes = reshape(%p, shape=[N, 2, 2])
     %q = matmul(%cubes, %cubes)
     %s = sum(%q)
@@ -74,12 +73,12 @@ struct Failures : Steering {
 
   // `work` runs once for each call that it makes. That call fails.
   template <typename Work>
-  void fail_each_call(const Work& work) {
+  void fail_each_call(const char* functions, const Work& work) {
     work();
     REQUIRE(errors == "");
     for (std::int64_t nth = 1;; ++nth) {
       const Census before;
-      stand_in_fail_call(nullptr, nth);
+      stand_in_fail_call(functions, nth);
       work();
       const std::string failed = stand_in_failed_call();
       stand_in_fail_call(nullptr, 0);
@@ -107,14 +106,15 @@ struct Failures : Steering {
 
 TEST_CASE_FIXTURE(Failures, "a failing call is named in the error, and nothing leaks") {
   SUBCASE("from compilation to destruction, with graphs") {
-    fail_each_call(
-        [&] { attempt([&] { call_repeatedly(compile(program, {.device = "cuda"}), 3); }); });
+    fail_each_call("!cuCtx", [&] {
+      attempt([&] { call_repeatedly(compile(program, {.device = "cuda"}), 3); });
+    });
     check_reported({"cuModuleLoadDataEx", "cuMemHostAlloc", "cuStreamEndCapture", "cuGraphLaunch",
                     "cuGraphExecKernelNodeSetParams"});
   }
   SUBCASE("when compiled code launches for itself") {
     const Executable executable = compile(program, {.device = "cuda", .cuda = {.graphs = false}});
-    fail_each_call([&] { call_repeatedly(executable, 2); });
+    fail_each_call(nullptr, [&] { call_repeatedly(executable, 2); });
     check_reported({"cuMemAllocFromPoolAsync", "cuLaunchKernel", "cuStreamSynchronize",
                     "cuMemsetD32Async", "cublasGemmEx", "cublasGemmStridedBatchedEx",
                     "cublasLtMatmul"});

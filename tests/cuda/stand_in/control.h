@@ -17,8 +17,9 @@ int64_t stand_in_count(const char* what);
 /* Returns 0, or 1 if there is no such setting. */
 int stand_in_set(const char* setting, int64_t value);
 
-/* Makes the `nth` call from now fail, counting from 1; only calls of `function` count unless it is
- * null. A call that releases, or waits, still does so. An `nth` of 0 cancels this. */
+/* Makes the `nth` call from now fail, counting from 1; 0 cancels this. A `function` of null counts
+ * all calls, and one such as "!cuCtx" all whose names do not start so. A call that releases, or
+ * waits, still does so. */
 void stand_in_fail_call(const char* function, int64_t nth);
 
 /* The function that `stand_in_fail_call` made fail, or "" if its turn has not come. */

@@ -15,8 +15,10 @@ bool acts_even_when_failing(std::string_view function) {
 
 bool is_planned_to_fail(std::string_view function) {
   PlannedFailure& plan = machine().planned_failure;
-  if (plan.countdown == 0 || (!plan.function.empty() && plan.function != function) ||
-      --plan.countdown != 0) {
+  const bool is_chosen = plan.function.starts_with('!')
+                             ? !function.starts_with(plan.function.substr(1))
+                             : plan.function.empty() || plan.function == function;
+  if (plan.countdown == 0 || !is_chosen || --plan.countdown != 0) {
     return false;
   }
   plan.failed = function;
