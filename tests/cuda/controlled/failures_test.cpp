@@ -94,6 +94,10 @@ struct Failures : Steering {
         CHECK(before.growth() == "");
       }
       errors.clear();
+      if (failed.starts_with("cuEvent") || failed == "cuStreamSynchronize") {
+        // The executable has given up a status word, and will make another.
+        work();
+      }
     }
   }
 
