@@ -28,7 +28,7 @@ FunctionPtr decompose_indexing(const ir::Function& function, const Target& targe
 // Gives null if the target asks for no splitting.
 FunctionPtr split_streams(const ir::Function& function, const Target& target);
 // Folds constants, and drops identities, repeats and unused operations.
-FunctionPtr simplify(const ir::Function& function);
+FunctionPtr simplify(const ir::Function& function, const Target& target);
 FunctionPtr drop_unused(const ir::Function& function);
 // Lets `attention` read keys and values whose heads the program repeats, with no copy.
 FunctionPtr share_heads(const ir::Function& function);

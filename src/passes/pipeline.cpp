@@ -61,7 +61,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"assume-dense-arguments", anywhere<assume_dense_arguments>, optional},
     {"inline-scopes", anywhere<inline_scopes>, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
-    {"simplify", anywhere<simplify>, optional},
+    {"simplify", simplify, optional},
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
     {"share-heads", anywhere<share_heads>, optional, is_attention},
@@ -71,7 +71,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"infer-layouts", anywhere<infer_layouts>, optional, is_loop},
     {"decompose", decompose, needed},
     // Again, for the casts and transposes of constants that `decompose` makes.
-    {"simplify", anywhere<simplify>, optional},
+    {"simplify", simplify, optional},
     {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
     {"fuse", fuse, optional},
     {"prepare-calls", anywhere<prepare_calls>, needed, is_external},

@@ -121,8 +121,11 @@ bool keeps_elements(const Operation& operation, const Values& operands) {
 
 class Simplifier : public Rewriter {
  public:
-  explicit Simplifier(const Function& source)
-      : Rewriter(source), aliases_(source), steps_(source.value_count()) {
+  Simplifier(const Function& source, const Target& target)
+      : Rewriter(source),
+        packs_weights_(!target.gpu),
+        aliases_(source),
+        steps_(source.value_count()) {
     for (const Operation& operation : source.operations()) {
       if (operation.opcode == Opcode::for_) {
         steps_[operation.operands[2]->id] = true;
@@ -138,7 +141,9 @@ class Simplifier : public Rewriter {
       copy(operation, std::move(spec));
       return;
     }
-    use_constant_weight(spec);
+    if (packs_weights_) {
+      use_constant_weight(spec);
+    }
     if (!is_replaceable(operation)) {
       copy(operation, std::move(spec));
     } else if (const Value* same = identity(operation, spec.operands)) {
@@ -269,6 +274,7 @@ class Simplifier : public Rewriter {
                                                : Immediate(std::get<bool>(datum)));
   }
 
+  bool packs_weights_;  // cuBLAS takes a transposed matrix as it is
   analysis::Aliases aliases_;
   std::vector<bool> steps_;  // a step that folded to zero would be refused, even if never reached
   std::unordered_map<std::string, const Value*> computed_;
@@ -276,6 +282,8 @@ class Simplifier : public Rewriter {
 
 }  // namespace
 
-FunctionPtr simplify(const Function& function) { return drop_unused(*Simplifier(function).run()); }
+FunctionPtr simplify(const Function& function, const Target& target) {
+  return drop_unused(*Simplifier(function, target).run());
+}
 
 }  // namespace hostjit::passes

@@ -113,6 +113,27 @@ TEST_CASE("a bias and an activation after a product") {
   }
 }
 
+TEST_CASE("products by a constant weight") {
+  for (const DType dtype : float_dtypes) {
+    const Program program = parse(with_dtype(R"(
+      func @main(%x: T[M, 4]) {
+        %w = constant(name="w") : T[4, 4]
+        %b = constant(values=[1, 0, -1, 2]) : T[4]
+        %t = permute(%w, dims=[1, 0])
+        %p = linear(%x, %w)
+        %q = linear(%x, %w, %b)
+        %r = matmul(%x, %w)
+        %s = matmul(%x, %t)
+        %u = linear(%x, %t)
+        return %p, %q, %r, %s, %u
+      })",
+                                             dtype),
+                                  {.weights = {{"w", small_numbers(dtype, {4, 4}, 2)}}});
+    CHECK(difference_on_gpu(compile(program, {.device = "cuda"}), {small_numbers(dtype, {3, 4})}) ==
+          "");
+  }
+}
+
 TEST_CASE("a bias and operands that are barely aligned") {
   const Executable executable = compiled_for_gpu(R"(
     func @main(%x: f16[5, 8], %w: f16[8, 8], %b: f16[16], %x0: i64, %b0: i64) {
