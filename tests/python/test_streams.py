@@ -67,7 +67,8 @@ def test_each_iteration_updates_its_own_part(engine, body, head, rows):
         ("%a = slice(%y, dim=0, start=%i, stop=%i + 2)\nneg(%a, out=%a)", "range(0, 4, 1)"),
         ("%a = shard(%y, dim=0, index=%i, count=%i + 1)\nneg(%a, out=%a)", "range(0, 4, 1)"),
         (
-            "%a = select(%y, dim=0, index=%i)\n%b = select(%y, dim=0, index=%i + 1)\ncopy(%b, out=%a)",
+            "%a = select(%y, dim=0, index=%i)\n%b = select(%y, dim=0, index=%i + 1)\n"
+            "copy(%b, out=%a)",
             "range(0, 4, 1)",
         ),
         ("%a = select(%y, dim=0, index=%i)\nsum(%y, dims=[0], out=%a)", "range(0, 4, 1)"),
@@ -107,7 +108,10 @@ def test_overlapping_arguments_give_the_result_of_a_plain_loop(engine):
 
 @ENGINES
 def test_the_earliest_failure_is_reported(engine):
-    body = "%a = select(%y, dim=0, index=%i)\n%t = exp(%a)\n%b = select(%t, dim=0, index=%i)\n%v = item(%b)\nstore(%a, %v, 0)"
+    body = """%a = select(%y, dim=0, index=%i)
+        %t = exp(%a)
+        %v = load(%t, %i)
+        store(%a, %v, 0)"""
     function = hostjit.compile(loop(body, "range(0, 8, 1)"), engine=engine, threads=2)
     for _ in range(20):
         with pytest.raises(hostjit.RunError) as error:

@@ -36,7 +36,7 @@ std::int64_t fail_each_request(const Reference& reference, const Runner& run) {
 std::int64_t fail_each_request_of_each_engine(const Reference& reference) {
   INFO(reference.sample().text);
   std::int64_t failures =
-      fail_each_request(reference, reference.interpreter(reference.function(), {}));
+      fail_each_request(reference, reference.interpreter(reference.function(), {.threads = 1}));
   for (const bool with_planning : {true, false}) {
     INFO("planning: ", with_planning);
     const passes::FunctionPtr lowered =
@@ -44,7 +44,8 @@ std::int64_t fail_each_request_of_each_engine(const Reference& reference) {
     const NativeFunction native(*lowered, {.threads = 1, .allocator = reference.allocator()});
     failures += fail_each_request(
         reference,
-        reference.interpreter(*lowered, {.deallocs_are_complete = true, .follow_plan = true}));
+        reference.interpreter(*lowered,
+                              {.deallocs_are_complete = true, .follow_plan = true, .threads = 1}));
     failures += fail_each_request(reference, [&](std::span<const Datum> arguments, Stats& stats) {
       return native.call(arguments, {}, stats);
     });

@@ -24,8 +24,8 @@ void demand(const std::optional<std::string>& difference) {
 // One way through the pipeline. A check that fails throws, and `place` says where.
 class Trial {
  public:
-  Trial(const Reference& reference, Effort effort, Finding& place)
-      : reference_(reference), effort_(effort), place_(place) {}
+  Trial(const Reference& reference, Effort effort, int split, Finding& place)
+      : reference_(reference), effort_(effort), split_(split), place_(place) {}
 
   // The pass at `chosen` is checked whatever the effort.
   passes::FunctionPtr lower(const ir::Function& written, const std::vector<std::string>& names,
@@ -33,19 +33,21 @@ class Trial {
     std::size_t position = 0;
     place_.stage = fmt::format("{}{}", names.front(), note);
     passes::FunctionPtr lowered =
-        passes::run(written, names, [&](std::string_view pass, const ir::Function& function) {
-          settings_.deallocs_are_complete |= pass == "insert-deallocs";
-          settings_.follow_plan |= pass == "plan-memory";
-          if (effort_ == Effort::full || position == chosen) {
-            check_pass(pass, function);
-          }
-          if (position == chosen) {
-            chosen_text_ = place_.text;
-          }
-          if (++position < names.size()) {
-            place_.stage = fmt::format("{}{}", names[position], note);
-          }
-        });
+        passes::run(written, names,
+                    [&](std::string_view pass, const ir::Function& function) {
+                      settings_.deallocs_are_complete |= pass == "insert-deallocs";
+                      settings_.follow_plan |= pass == "plan-memory";
+                      if (effort_ == Effort::full || position == chosen) {
+                        check_pass(pass, function);
+                      }
+                      if (position == chosen) {
+                        chosen_text_ = place_.text;
+                      }
+                      if (++position < names.size()) {
+                        place_.stage = fmt::format("{}{}", names[position], note);
+                      }
+                    },
+                    {.split = split_});
     check_interpreted(*lowered);
     return lowered;
   }
@@ -58,7 +60,7 @@ class Trial {
         fmt::format("the JIT with {}, after {}",
                     lowering == AllocaLowering::hoist ? "hoist" : "stacksave", place_.stage);
     const NativeFunction native(
-        lowered, {.alloca_lowering = lowering, .threads = 1, .allocator = reference_.allocator()});
+        lowered, {.alloca_lowering = lowering, .threads = 2, .allocator = reference_.allocator()});
     demand(reference_.compare([&](std::span<const Datum> arguments, Stats& stats) {
       return native.call(arguments, {}, stats);
     }));
@@ -92,6 +94,7 @@ class Trial {
 
   const Reference& reference_;
   Effort effort_;
+  int split_;
   Finding& place_;
   interp::Settings settings_;
   std::string chosen_text_;
@@ -102,6 +105,7 @@ void run_trials(std::uint64_t seed, Effort effort, Finding& place, Tally& tally)
   tally.add(reference);
   Dice dice(~seed);
   const AllocaLowering lowering = dice.one_of({AllocaLowering::hoist, AllocaLowering::stacksave});
+  const int split = seed % 4 == 0 ? 3 : 0;
   const bool plans_first = dice.percent(65);
   // No pass may count on an optimisation having run before it.
   const std::string skipped =
@@ -113,7 +117,7 @@ void run_trials(std::uint64_t seed, Effort effort, Finding& place, Tally& tally)
   for (const bool with_planning : {plans_first, !plans_first}) {
     std::vector<std::string> names = reference.pipeline(with_planning);
     std::erase(names, skipped);
-    Trial trial(reference, effort, place);
+    Trial trial(reference, effort, split, place);
     const passes::FunctionPtr lowered =
         trial.lower(reference.function(), names, dice.below(names.size()),
                     fmt::format("{}{}{}", with_planning ? "" : ", without planning",
@@ -124,7 +128,7 @@ void run_trials(std::uint64_t seed, Effort effort, Finding& place, Tally& tally)
     }
     midway = trial.chosen_text();
   }
-  Trial(reference, effort, place)
+  Trial(reference, effort, split, place)
       .lower(*text::parse(midway), reference.pipeline(true), 0, ", compiling a pass's text again");
 }
 

@@ -38,6 +38,7 @@ void write_fill(Draft& draft);
 void write_store(Draft& draft);
 void write_overlapping(Draft& draft);
 void write_tiles(Draft& draft);
+void write_streams(Draft& draft);
 void write_retain(Draft& draft);
 void write_free(Draft& draft);
 void write_owned_loop(Draft& draft);

@@ -23,6 +23,38 @@ std::string_view unary_for(Draft& draft, DType dtype) {
   return dtype == DType::boolean ? "not" : draft.dice.one_of(draft.palette.unary);
 }
 
+// A new tensor like `from`, made in a way that iterations in flight could get wrong: as a
+// temporary, through the destination `to`, or by a branch or a loop that may only borrow it.
+std::string step_in_flight(Draft& draft, const std::string& from, const std::string& to,
+                           const std::string& index, DType dtype) {
+  const auto changed = [&](const std::string& tensor) {
+    return draft.temporary(fmt::format("{}({})", unary_for(draft, dtype), tensor));
+  };
+  const std::string name = draft.new_name();
+  switch (draft.dice.between(0, 3)) {
+    case 0:
+      draft.line(fmt::format("copy({}, out={})", from, to));
+      return changed(to);
+    case 1:
+      draft.open_block(
+          fmt::format("{} = if {}", name, draft.temporary(fmt::format("gt({}, 1)", index))), false);
+      draft.close_block("yield " + changed(from));
+      draft.open_block(" else", false);
+      draft.close_block("yield " + from);
+      return changed(name);
+    case 2: {
+      const std::string carried = draft.new_name();
+      draft.open_block(fmt::format("{} = for {} in range(0, {}, 2) carry({} = {})", name,
+                                   draft.new_name(), index, carried, from),
+                       true);
+      draft.close_block("yield " + changed(carried));
+      return changed(name);
+    }
+    default:
+      return changed(from);
+  }
+}
+
 }  // namespace
 
 Item compute(Draft& draft, std::string_view name, std::string_view arguments, Item made) {
@@ -119,6 +151,31 @@ void write_tiles(Draft& draft) {
   const std::string from = draft.temporary(fmt::format("shard({}, {})", source->name, place));
   const std::string to = draft.temporary(fmt::format("shard({}, {})", whole.name, place));
   draft.line(fmt::format("{}({}, out={})", unary_for(draft, whole.dtype), from, to));
+  draft.close_block("");
+  draft.add(whole);
+}
+
+void write_streams(Draft& draft) {
+  const std::optional<Item> source =
+      draft.pick([](const Item& item) { return item.rank() > 0 && is_exact(item); });
+  if (!source) {
+    return;
+  }
+  const Item whole = new_buffer(draft, source->fresh());
+  const int count = draft.dice.between(1, 2 * max_trips);
+  const std::string index = draft.new_name();
+  const std::string place = fmt::format("dim={}, index={}, count={}",
+                                        draft.dice.between(0, source->rank() - 1), index, count);
+  draft.open_block(draft.dice.percent(75)
+                       ? fmt::format("stream_for {} in range(0, {}, 1)", index, count)
+                       : fmt::format("stream_for {} in range({}, -1, -1)", index, count - 1),
+                   true);
+  std::string latest = draft.temporary(fmt::format("shard({}, {})", source->name, place));
+  const std::string to = draft.temporary(fmt::format("shard({}, {})", whole.name, place));
+  for (int steps = draft.dice.between(0, 3); steps > 0; --steps) {
+    latest = step_in_flight(draft, latest, to, index, whole.dtype);
+  }
+  draft.line(fmt::format("{}({}, out={})", unary_for(draft, whole.dtype), latest, to));
   draft.close_block("");
   draft.add(whole);
 }
