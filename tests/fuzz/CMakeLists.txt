@@ -1,0 +1,20 @@
+# libFuzzer targets. The folder of each holds its seeds and its finds, which an ordinary build replays as a
+# test. They name their sources, so that fuzzing does not need the whole compiler built.
+function(hostjit_fuzzer name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(fuzz_${name} ${name}_fuzzer.cpp)
+  if(HOSTJIT_SANITIZE MATCHES fuzzer)
+    target_sources(fuzz_${name} PRIVATE ${ARGN})
+    target_link_libraries(fuzz_${name} PRIVATE hostjit_text hostjit::llvm)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    list(FILTER ARGN INCLUDE REGEX /src/cli/)
+    target_sources(fuzz_${name} PRIVATE replay.cpp ${ARGN})
+    target_link_libraries(fuzz_${name} PRIVATE hostjit_api)
+    add_test(NAME fuzz_${name} COMMAND fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/${name})
+  endif()
+endfunction()
+
+hostjit_fuzzer(parser)
+hostjit_fuzzer(npy src/cli/npy.cpp src/cli/elements.cpp src/cli/files.cpp)
+hostjit_fuzzer(saved src/api/files.cpp src/api/saved_text.cpp src/api/program.cpp jit/digest.cpp)
