@@ -60,8 +60,9 @@ class Modules {
 }  // namespace
 
 Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture,
-           int threads)
+           int threads, bool is_observed)
     : objects_(std::make_unique<LoadedObjects>()) {
+  interface_.is_observed = is_observed;
   PhaseTimer timer;
   Modules modules(function, alloca_lowering, gpu_architecture, interface_);
   timer.lap("emit LLVM IR and pack weights");

@@ -26,6 +26,7 @@ struct Failure {
 struct Interface {
   std::vector<std::shared_ptr<const ir::Weight>> weights;  // in the order of the context's table
   std::vector<Failure> failures;
+  bool is_observed = false;  // it shows each step to the caller's `Observer`
   std::size_t frame_words = 0;
   std::int64_t hoisted_bytes = 0;  // of allocas, which every call has on its stack
   std::int64_t kernel_count = 0;
@@ -51,7 +52,7 @@ class Code {
  public:
   // `gpu_architecture` is a compute capability, as in 90, or zero for the CPU.
   Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture = 0,
-       int threads = 0);
+       int threads = 0, bool is_observed = false);
   ~Code();
 
   runtime::Entry entry() const { return entry_; }

@@ -17,6 +17,7 @@
 #include "base/log.hpp"
 #include "hostjit/error.hpp"
 #include "jit/code.hpp"
+#include "jit/debug_symbols.hpp"
 #include "runtime/abi.hpp"
 #include "runtime/caller.hpp"
 #include "runtime/cpu/sort.hpp"
@@ -83,6 +84,7 @@ struct Session {
                     .create());
     if (auto* linker = llvm::dyn_cast<orc::ObjectLinkingLayer>(&jit->getObjLinkingLayer())) {
       linker->addPlugin(std::make_shared<JoinConstants>());
+      announce_symbols(*linker);
     }
     // A failure to link also comes back from the lookup that caused it.
     jit->getExecutionSession().setErrorReporter(
@@ -103,6 +105,7 @@ struct Session {
     define("hostjit_alloc_pooled", runtime::hostjit_alloc_pooled);
     define("hostjit_alloc_result", runtime::hostjit_alloc_result);
     define("hostjit_poll", runtime::hostjit_poll);
+    define("hostjit_observe", runtime::hostjit_observe);
     define("hostjit_call_external", runtime::hostjit_call_external);
     define("hostjit_launch_external", runtime::hostjit_launch_external);
     define("hostjit_retain", runtime::hostjit_retain);

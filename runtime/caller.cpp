@@ -34,6 +34,13 @@ std::int32_t hostjit_poll(Context* context, Place place) {
                                     : 0;
 }
 
+std::int32_t hostjit_observe(Context* context, std::int64_t operation, const std::int64_t* words) {
+  return ask(*context, [&](Caller& caller) {
+    words == nullptr ? caller.observer->start(*context)
+                     : caller.observer->end(*context, static_cast<std::uint32_t>(operation), words);
+  });
+}
+
 std::int32_t hostjit_call_external(Context* context, const char* name, Place place,
                                    std::int64_t* words) {
   return ask(*context, [&](Caller& caller) { caller.call(*context, name, place, words); });

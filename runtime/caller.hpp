@@ -21,6 +21,16 @@ struct Place {
 // shared memory.
 inline constexpr std::size_t launch_words = 7;
 
+// Sees each step of code that was compiled to be watched, and ends the call by throwing.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  virtual void start(Context& context) = 0;
+  // `words` has each tensor that the operation has made or written, as the entry point takes one.
+  virtual void end(Context& context, std::uint32_t operation, const std::int64_t* words) = 0;
+};
+
 // One for each call. Its functions end the call by throwing.
 class Caller {
  public:
@@ -40,11 +50,13 @@ class Caller {
   std::exception_ptr failure;
   std::uint64_t failed_trip = 0;  // in a `stream_for`, whose earliest failure counts
   ThreadClaim threads;
+  Observer* observer = nullptr;
 };
 
 extern "C" {
 
-// These three return nonzero if the call must end.
+// These four return nonzero if the call must end. Null `words` mark the start of an operation.
+std::int32_t hostjit_observe(Context* context, std::int64_t operation, const std::int64_t* words);
 std::int32_t hostjit_poll(Context* context, Place place);
 std::int32_t hostjit_call_external(Context* context, const char* name, Place place,
                                    std::int64_t* words);

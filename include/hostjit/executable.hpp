@@ -60,6 +60,11 @@ struct Options {
   // What the program's `call`s and `launch`es run, by their declared names without the `@`.
   std::map<std::string, ExternalFunction, std::less<>> functions;
   std::map<std::string, ExternalKernel, std::less<>> kernels;
+  // Runs the interpreter beside each call, with no reuse of memory, and throws a `RunError` at the
+  // first operation that differs from it or gives NaN.
+  bool cross_check = false;
+  // Times each operation, for `Executable::profile`.
+  bool profile = false;
 };
 
 // What may differ from one call to the next.
@@ -76,6 +81,14 @@ struct CallOptions {
   // Runs where an external function would, perhaps on every iteration. What it throws passes out of
   // the call.
   std::function<bool()> should_stop;
+};
+
+// One kernel or library call, over all the calls so far.
+struct OperationTime {
+  std::string operations;  // their names, as in "linear gelu"
+  std::vector<int> lines;  // of each, in the program's text
+  std::int64_t runs = 0;
+  double seconds = 0;
 };
 
 struct Stats {
@@ -110,6 +123,8 @@ class HOSTJIT_API Executable {
   const Program& program() const;
   Device device() const;
   Stats stats() const;
+  // The dearest first. Empty without `Options::profile`.
+  std::vector<OperationTime> profile() const;
 
   // The same code, owning copies of these host tensors, which it passes as the `inout` parameters
   // of those names. Its calls leave those arguments out, and run one at a time.

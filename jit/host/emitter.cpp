@@ -199,6 +199,15 @@ llvm::Value* Emitter::to_word(const ir::Value& value) {
   return builder_.CreateZExtOrBitCast(scalar(value), builder_.getInt64Ty());
 }
 
+void Emitter::append_words(const ir::Value& value, Words& words) {
+  words.push_back(to_word(value));
+  for (const std::vector<ir::Size>* sizes : {&value.type.shape, &value.type.strides}) {
+    for (const ir::Size each : *sizes) {
+      words.push_back(size(each));
+    }
+  }
+}
+
 llvm::Value* Emitter::from_word(DType dtype, llvm::Value* word) {
   if (dtype == DType::boolean) {
     return builder_.CreateIsNotNull(word);

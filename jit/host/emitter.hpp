@@ -51,6 +51,8 @@ class Emitter {
   llvm::Value* weight(const std::shared_ptr<const ir::Weight>& weight);
   // A scalar as the 64 bits that calls pass, and back; a tensor's data pointer as it is.
   llvm::Value* to_word(const ir::Value& value);
+  // Adds that word and, for a tensor, its sizes and strides.
+  void append_words(const ir::Value& value, Words& words);
   llvm::Value* from_word(DType dtype, llvm::Value* word);
 
   // A value that any later part can get back.

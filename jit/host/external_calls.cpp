@@ -113,12 +113,7 @@ void call_external(Emitter& emitter, const ir::Operation& operation) {
   const bool launches = operation.opcode == ir::Opcode::launch;
   Words words;
   const auto add = [&](const ir::Value* value) {
-    words.push_back(emitter.to_word(*value));
-    for (const std::vector<ir::Size>* sizes : {&value->type.shape, &value->type.strides}) {
-      for (std::size_t dim = 0; !launches && dim < sizes->size(); ++dim) {
-        words.push_back(emitter.size((*sizes)[dim]));
-      }
-    }
+    launches ? words.push_back(emitter.to_word(*value)) : emitter.append_words(*value, words);
   };
   if (launches) {
     add_launch_sizes(emitter, operation, words);

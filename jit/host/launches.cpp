@@ -34,7 +34,10 @@ void Launches::compute(const ir::Operation& operation) {
 
 void Launches::multiply(const ir::Operation& product) {
   llvm::IRBuilder<>& builder = emitter_.builder();
-  const analysis::Epilogue epilogue = analysis::epilogue_of(emitter_.source(), product);
+  // An observer expects each operation by itself.
+  const analysis::Epilogue epilogue = interface_.is_observed
+                                          ? analysis::Epilogue()
+                                          : analysis::epilogue_of(emitter_.source(), product);
   Words words{emitter_.integer(static_cast<std::int64_t>(product.made_type().dtype)),
               emitter_.integer((epilogue.bias != nullptr ? cuda::add_bias : 0) |
                                (epilogue.tanh_gelu ? cuda::tanh_gelu : 0)),

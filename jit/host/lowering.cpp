@@ -10,6 +10,7 @@
 #include "jit/host/control_flow.hpp"
 #include "jit/host/external_calls.hpp"
 #include "jit/host/launches.hpp"
+#include "jit/host/observation.hpp"
 #include "jit/host/sort.hpp"
 #include "jit/scalar_code.hpp"
 
@@ -118,18 +119,15 @@ class Lowering {
 
   void write_results() {
     llvm::Value* words = emitter_.function()->getArg(2);
-    std::size_t position = 0;
-    const auto write = [&](llvm::Value* word) {
-      builder().CreateStore(word, emitter_.word_at(words, position++));
-    };
+    Words results;
     for (const ir::Value* result : function_.body().terminator().operands) {
       if (result->is_tensor()) {
-        write(emitter_.block(*result));
+        results.push_back(emitter_.block(*result));
       }
-      write(emitter_.to_word(*result));
-      for (const std::vector<ir::Size>* sizes : {&result->type.shape, &result->type.strides}) {
-        std::ranges::for_each(*sizes, [&](ir::Size size) { write(emitter_.size(size)); });
-      }
+      emitter_.append_words(*result, results);
+    }
+    for (std::size_t position = 0; position < results.size(); ++position) {
+      builder().CreateStore(results[position], emitter_.word_at(words, position));
     }
   }
 
@@ -175,7 +173,13 @@ class Lowering {
           emitter_.call("hostjit_await_turn", builder().getInt32Ty(), {emitter_.context()});
       emitter_.fail_if(builder().CreateIsNotNull(status), "an earlier iteration has failed");
     }
+    if (interface_.is_observed) {
+      observe_start(emitter_, operation);
+    }
     dispatch(operation);
+    if (interface_.is_observed) {
+      observe_end(emitter_, operation);
+    }
     if (!ordered_.empty() && &operation == ordered_.back()) {
       emitter_.call("hostjit_pass_turn", builder().getVoidTy(), {emitter_.context()});
     }

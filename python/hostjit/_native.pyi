@@ -11,6 +11,13 @@ class Stats(TypedDict):
     peak_bytes: int
     live_bytes: int
 
+@type_check_only
+class OperationTime(TypedDict):
+    operations: str
+    lines: list[int]
+    runs: int
+    seconds: float
+
 class Engine(enum.Enum):
     jit = 0
     interp = 1
@@ -33,6 +40,9 @@ class Options:
     threads: int
     streams: int
     split: int
+    skip_passes: list[str]
+    cross_check: bool
+    profile: bool
     memory_limit: int | None
     def add_function(self, name: str, function: Callable[..., object], /) -> None: ...
     def add_kernel(self, name: str, ptx: bytes, /) -> None: ...
@@ -48,6 +58,7 @@ class CancelScope:
 class Function:
     def __call__(self, *arguments: object) -> Any: ...
     def check_calls(self) -> None: ...
+    def profile(self) -> list[OperationTime]: ...
     def stats(self) -> Stats: ...
     def save(self, path: str | os.PathLike[str]) -> None: ...
 

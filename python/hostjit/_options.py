@@ -2,7 +2,7 @@
 
 import enum
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypedDict, TypeVar
 
 from hostjit import _native
@@ -12,8 +12,11 @@ Choice = TypeVar("Choice", bound=enum.Enum)
 
 
 class Switches(TypedDict, total=False):
-    """The keywords for streams, and those that matter on a GPU."""
+    """The keywords that few callers need."""
 
+    skip_passes: Sequence[str]
+    cross_check: bool
+    profile: bool
     streams: int
     split: int
     graphs: bool
@@ -54,10 +57,12 @@ def native_options(
     for name, value in switches.items():
         if name not in Switches.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
-        if Switches.__annotations__[name] is int:
+        if name == "skip_passes":
+            options.skip_passes = _names(name, value)
+        elif Switches.__annotations__[name] is int:
             setattr(options, name, _count(name, value, bits=31))
         elif isinstance(value, bool):
-            setattr(options.cuda, name, value)
+            setattr(options if hasattr(options, name) else options.cuda, name, value)
         else:
             raise ProgramError(f"{name} must be True or False, but is {value!r}")
     return options
@@ -80,6 +85,12 @@ def _entries(keyword: str, given: object) -> list[tuple[str, object]]:
     if not isinstance(given, Mapping):
         raise ProgramError(f"{keyword} must be a mapping, but has the type {type(given).__name__}")
     return [(encode(f"a name in {keyword}", name).decode(), each) for name, each in given.items()]
+
+
+def _names(keyword: str, given: object) -> list[str]:
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        raise ProgramError(f"{keyword} must be a list of names, but is {given!r}")
+    return [encode(f"a name in {keyword}", name).decode().lower() for name in given]
 
 
 def _choose(name: str, value: object, choices: type[Choice]) -> Choice:

@@ -1,6 +1,7 @@
 // The module hostjit._native. The package checks the options before they come here.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <cstring>
 #include <deque>
@@ -93,6 +94,19 @@ nb::dict stats(const Function& function) {
   return dict;
 }
 
+nb::list profile(const Function& function) {
+  nb::list rows;
+  for (const OperationTime& time : function.executable().profile()) {
+    nb::dict row;
+    row["operations"] = time.operations;
+    row["lines"] = time.lines;
+    row["runs"] = time.runs;
+    row["seconds"] = time.seconds;
+    rows.append(row);
+  }
+  return rows;
+}
+
 void save(const Function& function, nb::handle path) {
   const std::string name = path_from(path);
   const nb::gil_scoped_release released;
@@ -123,6 +137,9 @@ void define_options(nb::module_& module) {
       .def_rw("alloca", &Options::alloca_lowering)
       .def_rw("streams", &Options::streams)
       .def_rw("split", &Options::split)
+      .def_rw("skip_passes", &Options::skip_passes)
+      .def_rw("cross_check", &Options::cross_check)
+      .def_rw("profile", &Options::profile)
       .def_rw("threads", &Options::threads)
       .def_rw("memory_limit", &Options::memory_limit);
 }
@@ -131,6 +148,8 @@ void define_function(nb::module_& module) {
   const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call)}, {}}};
   nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::is_final(),
                        "A compiled program. Any number of threads may call it at once.")
+      .def("profile", profile,
+           "With profile=True: the time of each operation so far, the dearest first.")
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
       .def(
           "check_calls", [](const Function& function) { function.executable().check_calls(); },

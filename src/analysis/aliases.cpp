@@ -167,6 +167,14 @@ ir::Values written_tensors(const ir::Operation& operation) {
   return written;
 }
 
+ir::Values observed_tensors(const ir::Operation& operation) {
+  if (operation.opcode == Opcode::alloc || operation.opcode == Opcode::alloca) {
+    return operation.results;
+  }
+  // Looking at a whole tensor for each element that is stored would take too long.
+  return operation.opcode == Opcode::store ? ir::Values() : written_tensors(operation);
+}
+
 void for_each_read(const ir::Operation& operation,
                    const std::function<void(const ir::Value&)>& visit) {
   const ir::Block* body = ir::is_group(operation.opcode) ? operation.blocks.front() : nullptr;

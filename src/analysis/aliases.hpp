@@ -75,6 +75,9 @@ const ir::Value& without_views(const ir::Value& value);
 // The tensors whose elements the operation itself writes.
 ir::Values written_tensors(const ir::Operation& operation);
 
+// Those, or the buffer that it makes: what a check or a profile sees of it.
+ir::Values observed_tensors(const ir::Operation& operation);
+
 // Calls `visit` for each tensor that a computing or `fused` operation reads from outside itself.
 void for_each_read(const ir::Operation& operation,
                    const std::function<void(const ir::Value&)>& visit);

@@ -7,10 +7,12 @@
 
 #include "api/active_call.hpp"
 #include "api/arguments.hpp"
+#include "api/check_mode.hpp"
 #include "api/copier.hpp"
 #include "api/native.hpp"
 #include "api/options.hpp"
 #include "api/owned_state.hpp"
+#include "api/profile.hpp"
 #include "api/program_access.hpp"
 #include "api/result_buffers.hpp"
 #include "hostjit/device.hpp"
@@ -60,7 +62,7 @@ LastCalls& last_calls() {
 class Executable::State {
  public:
   State(const Program& program, Options options)
-      : options_(std::move(options)),
+      : options_(for_inspection(std::move(options), ProgramAccess::body(program))),
         device_(device_named(options_.device)),
         externals_(ProgramAccess::body(program), options_),
         copier_(options_) {
@@ -111,6 +113,7 @@ class Executable::State {
   const Program& program() const { return program_; }
   const ir::Function& function() const { return ProgramAccess::body(program_); }
   Device device() const { return device_; }
+  const Profile& profile() const { return profile_; }
   Copier& copier() { return copier_; }
 
   Stats with_totals(Stats stats) const {
@@ -133,11 +136,23 @@ class Executable::State {
                          stats);
     }
     const NativeFunction& native = are_dense(function(), arguments) ? *dense_ : general();
-    try {
-      return native.call(arguments, options, stats, &active);
-    } catch (const RunError&) {
-      std::rethrow_exception(active.failure ? active.failure : std::current_exception());
+    const auto run_native = [&](runtime::Observer* observer) {
+      active.observer = observer;
+      try {
+        return native.call(arguments, options, stats, &active);
+      } catch (const RunError&) {
+        std::rethrow_exception(active.failure ? active.failure : std::current_exception());
+      }
+    };
+    if (options_.cross_check) {
+      return run_checked({function(), native.lowered(), native.options(), arguments, options.stream,
+                          [&](runtime::Observer& observer) { return run_native(&observer); }});
     }
+    if (options_.profile) {
+      Profile::Stopwatch stopwatch(profile_, native.lowered());
+      return run_native(&stopwatch);
+    }
+    return run_native(nullptr);
   }
 
   // The code for arguments of any strides is compiled when the first such argument comes.
@@ -161,6 +176,7 @@ class Executable::State {
   Device device_;
   Externals externals_;
   Copier copier_;
+  Profile profile_;
   double compile_seconds_ = 0;
   std::unique_ptr<const ir::Function> as_written_;
   std::unique_ptr<const NativeFunction> dense_;
@@ -213,6 +229,8 @@ Tensor Executable::state(std::string_view name) const {
 void Executable::check_calls() const { state_->check_calls(); }
 
 const Program& Executable::program() const { return state_->program(); }
+
+std::vector<OperationTime> Executable::profile() const { return state_->profile().times(); }
 
 Device Executable::device() const { return state_->device(); }
 

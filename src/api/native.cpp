@@ -12,6 +12,7 @@
 #include "base/strides.hpp"
 #include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
+#include "ir/rewriter.hpp"
 #include "jit/code.hpp"
 #include "runtime/idle_workspaces.hpp"
 
@@ -219,14 +220,20 @@ class NativeFunction::Call {
 
 NativeFunction::NativeFunction(const ir::Function& lowered, const Options& options)
     : options_(options), device_(device_named(options.device)), source_(lowered.source()) {
+  const bool is_observed = options.cross_check || options.profile;
+  if (is_observed) {
+    lowered_ = ir::clone(lowered);
+  }
   if (device_.is_cpu()) {
-    code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering, 0, options.threads);
+    code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering, 0, options.threads,
+                                        is_observed);
     for (const auto& weight : code_->interface().weights) {
       weights_.push_back(weight->tensor.data());
     }
   } else {
     runtime::cuda::Gpu& gpu = open_gpu(device_);
-    code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering, gpu.architecture());
+    code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering, gpu.architecture(),
+                                        options.threads, is_observed);
     gpu_ = std::make_unique<GpuFunction>(gpu, code_->interface(), source_, options.cuda);
     weights_ = gpu_->weight_addresses();
   }

@@ -34,6 +34,9 @@ class NativeFunction {
   void check_calls() const;
 
   std::int64_t kernel_count() const;
+  const Options& options() const { return options_; }
+  // Kept only for `Options::cross_check` and `Options::profile`.
+  const ir::Function& lowered() const { return *lowered_; }
 
  private:
   class Call;
@@ -44,6 +47,7 @@ class NativeFunction {
     std::size_t rank;
   };
 
+  std::unique_ptr<const ir::Function> lowered_;
   std::unique_ptr<const jit::Code> code_;
   std::unique_ptr<GpuFunction> gpu_;  // null on the CPU
   Options options_;

@@ -92,6 +92,14 @@ void bench_command(const Request& request) {
   const Measurement measurement = measure(executable, arguments, request);
   executable.check_calls();
   (request.json ? print_json : print_table)(measurement);
+  print_profile(executable, request);
+}
+
+void print_profile(const Executable& executable, const Request& request) {
+  for (const OperationTime& time : executable.profile()) {
+    fmt::print(stderr, "{:>10} in {:>6} runs  {}:{}: {}\n", seconds_text(time.seconds), time.runs,
+               request.file, time.lines.front(), time.operations);
+  }
 }
 
 }  // namespace hostjit::cli

@@ -72,6 +72,7 @@ void run_command(const Request& request) {
       fmt::print("inout %{}: {}\n", parameters[index].name, datum_text(arguments[index]));
     }
   }
+  print_profile(executable, request);
 }
 
 void opt_command(const Request& request) {

@@ -11,4 +11,7 @@ void bench_command(const Request& request);
 void explain_command(const Request& request);
 void info_command(const Request& request);
 
+// To standard error, and only with `--profile`.
+void print_profile(const Executable& executable, const Request& request);
+
 }  // namespace hostjit::cli

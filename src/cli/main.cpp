@@ -139,6 +139,9 @@ class Command {
     command_.add_flag_callback(
         "--no-graphs", [&options] { options.cuda.graphs = false; },
         "Launch every kernel by itself, not as a CUDA graph");
+    command_.add_flag("--cross-check", options.cross_check,
+                      "Stop at the first operation that differs from the interpreter or gives NaN");
+    command_.add_flag("--profile", options.profile, "Time each operation of run or bench");
     add_list("--skip-passes", "A,B", "Leave out any of " + joined(optional_pass_names(), ", "),
              [&options](const Words& lists) {
                options.skip_passes = pass_list("--skip-passes", lists, optional_pass_names());

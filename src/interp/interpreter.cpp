@@ -143,6 +143,9 @@ class Machine final : public Surroundings {
       if (!ordered_.empty() && operation == ordered_.back()) {
         trip_->overlap.pass_turn(trip_->number);
       }
+      if (settings_.observer != nullptr) {
+        (*settings_.observer)(*operation, frame_);
+      }
       frame_.drop_after(*operation);
     }
   }

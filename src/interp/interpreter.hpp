@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,7 +15,11 @@
 
 namespace hostjit::interp {
 
+class Frame;
 class Host;
+
+// Called after each operation, with the values as they are then.
+using Observer = std::function<void(const ir::Operation&, const Frame&)>;
 
 struct Settings {
   std::shared_ptr<Allocator> allocator;  // null: the C library
@@ -28,6 +33,7 @@ struct Settings {
   // As in `Options`, for `stream_for`.
   int threads = 0;
   int streams = 0;
+  const Observer* observer = nullptr;
 };
 
 // The arguments' count, kinds, dtypes and ranks have been checked; their sizes have not. Fills in
