@@ -27,6 +27,8 @@ Way choose_way(std::uint64_t seed, Device device) {
   Dice dice(~seed);
   Way way{{.device = name_of(device)}, dice.percent(50), dice.percent(15)};
   way.options.cuda = {.graphs = dice.percent(65), .checked = dice.percent(50)};
+  way.options.split = seed % 4 == 0 ? 3 : 0;
+  way.options.streams = static_cast<int>(seed % 3);
   if (dice.percent(25)) {
     way.options.skip_passes = {"reuse-buffers", "promote-allocas", "plan-memory"};
   }
