@@ -27,7 +27,7 @@ CASES = [
 
 needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="the CUDA toolkit is not installed")
 
-# A process opens its driver once, so this runs in one of its own.
+# A process opens its driver once, so this runs in one of its own, which needs no PyTorch.
 BERT_ON_STAND_IN = """
 import ctypes, gc, os, sys
 import numpy as np
@@ -35,7 +35,7 @@ import hostjit
 
 driver = ctypes.CDLL(os.environ["HOSTJIT_CUDA_DRIVER"])
 driver.stand_in_count.restype = ctypes.c_int64
-function = hostjit.load(sys.argv[1], device="cuda")
+function = hostjit.compile(open(sys.argv[1]).read(), device="cuda")
 for path in sys.argv[2:]:
     saved = np.load(path)
     arguments = [hostjit.to_device(saved[name]) for name in ("ids", "mask")]
@@ -79,7 +79,7 @@ def bert(tmp_path_factory):
 
 def save(model, example, path):
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("tokens", max=512)}
-    hostjit.from_torch(model, example, None, [sizes, sizes], engine="interp").save(path)
+    hostjit.from_torch(model, example, None, [(sizes, sizes)], engine="interp").save(path)
 
 
 @pytest.mark.parametrize("capability", [80, 90, 100])
@@ -88,7 +88,14 @@ def test_bert_agrees_with_pytorch_on_the_stand_in(bert, capability):
     libraries = ["HOSTJIT_CUDA_DRIVER", "HOSTJIT_CUBLAS", "HOSTJIT_CUBLASLT"]
     environment = os.environ | dict.fromkeys(libraries, str(STAND_IN))
     environment["HOSTJIT_STAND_IN"] = f"capability={capability}"
-    subprocess.run([sys.executable, "-c", BERT_ON_STAND_IN, *bert], env=environment, check=True)
+    command = [sys.executable, "-c", BERT_ON_STAND_IN, *bert]
+    subprocess.run(command, env=environment, cwd=bert[0].parent, check=True)
+
+
+def test_a_compiled_module_can_be_asked_for_late_errors():
+    compiled = hostjit.from_torch(torch.nn.ReLU(), (torch.ones(2),))
+    compiled(torch.ones(2))
+    assert compiled.check_calls() is None
 
 
 def assemble(cli, program, architecture, folder):

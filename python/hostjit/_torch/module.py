@@ -76,6 +76,10 @@ class CompiledModule:
         """Figures of the compilation, and of this thread's last call."""
         return self._function.stats()
 
+    def check_calls(self) -> None:
+        """On a GPU: waits for this thread's calls, and raises the error of one that failed."""
+        self._function.check_calls()
+
     def clone(self) -> "CompiledModule":
         """The same code and weights, with buffers of its own, as they were when this was made."""
         buffers = copy.deepcopy(self._initial)
