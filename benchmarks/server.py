@@ -48,6 +48,8 @@ def calls_a_second(call, callers, seconds):
 def many_callers(seconds):
     layer = hostjit.compile(LAYER)
     cores = len(os.sched_getaffinity(0))
+    few, many = (calls_a_second(lambda: sum(range(100)), each, seconds) for each in (cores, 64))
+    print(f"plain Python, which holds the GIL: 64 callers get {many / few:.0%} of {cores}")
     for rows, width in [(1, 8), (32, 128), (128, 256), (256, 768)]:
         x, w = np.ones((rows, width), np.float32), np.ones((width, width), np.float32)
         rates = [

@@ -22,6 +22,8 @@ using namespace std::chrono_literals;
 constexpr auto tiny_call = 20us;
 // A tiny call is timed only now and then, since the clock would be a part of its cost.
 constexpr std::uint32_t calls_per_timing = 16;
+// One slow call may only have been preempted.
+constexpr int most_surprises = 2;
 // A loop that was expected to be tiny gives up the GIL after this long.
 constexpr auto longest_hold = 1ms;
 constexpr auto signal_interval = 50ms;
@@ -201,7 +203,8 @@ std::vector<Datum> CallWatch::call(const Executable& executable, std::span<const
                             .should_stop = [&run] { return run.should_stop(); }};
   const std::int64_t weight = may_block_ ? unknown_weight : weight_of(arguments);
   const bool is_tiny = weight <= tiny_weight_;
-  const bool is_timed = weight != unknown_weight && (!is_tiny || ++calls_ % calls_per_timing == 0);
+  const bool is_timed =
+      weight != unknown_weight && (!is_tiny || surprises_ > 0 || ++calls_ % calls_per_timing == 0);
   if (!is_tiny) {
     run.release_gil();
   }
@@ -219,9 +222,19 @@ std::vector<Datum> CallWatch::call(const Executable& executable, std::span<const
     std::rethrow_exception(failure);
   }
   if (is_timed) {
-    tiny_weight_ = was_tiny ? std::max(tiny_weight_, weight) : std::min(tiny_weight_, weight - 1);
+    learn(weight, was_tiny);
   }
   return results;
+}
+
+void CallWatch::learn(std::int64_t weight, bool was_tiny) {
+  if (was_tiny) {
+    tiny_weight_ = std::max(tiny_weight_, weight);
+    surprises_ = 0;
+  } else if (weight <= tiny_weight_ && ++surprises_ > most_surprises) {
+    tiny_weight_ = weight - 1;
+    surprises_ = 0;
+  }
 }
 
 void define_cancel_scope(nb::module_& module) {

@@ -21,10 +21,13 @@ class CallWatch {
                           Stream stream);
 
  private:
+  void learn(std::int64_t weight, bool was_tiny);
+
   bool may_block_;
   // Calls whose arguments weigh no more than this are expected to be tiny.
   std::int64_t tiny_weight_ = -1;
   std::uint32_t calls_ = 0;
+  int surprises_ = 0;  // calls in a row that were expected to be tiny, and were not
 };
 
 // The class `CancelScope`.

@@ -55,6 +55,14 @@ def was_a_hit(process):
     return "read from the cache" in log
 
 
+def test_a_hit_binds_external_functions_afresh(cache):
+    text = "extern @g() -> i64 func @f() { %k = call @g() return %k }"
+    assert hostjit.compile(text, functions={"g": lambda: 1})() == 1
+    first = entries(cache)
+    assert hostjit.compile(text, functions={"g": lambda: 2})() == 2
+    assert entries(cache) == first != {}
+
+
 def test_processes_share_one_private_entry(cache, start):
     processes = [start(umask=0) for _ in range(4)]
     assert sum(map(was_a_hit, processes)) < 4
