@@ -1,6 +1,7 @@
 """Calling a module through `from_torch`, and what it refuses."""
 
 import inspect
+import sys
 from collections import namedtuple
 
 import pytest
@@ -20,6 +21,10 @@ X = torch.arange(6.0).reshape(2, 3)
 def with_dynamic_rows(function, rows, example=4):
     args = (torch.ones(example, 2),)
     return hostjit.from_torch(Function(function), args, dynamic_shapes=(({0: rows},),))
+
+
+def double_one_row(x):
+    return x * 2 if x.shape[0] == 1 else x + 5
 
 
 class Scale(nn.Module):
@@ -123,6 +128,8 @@ def test_one_compilation_serves_all_sizes(rows, example):
         (lambda x: x if x.shape[0] == 1 else x + 1, Dim("rows"), [2, 6], [1]),
         (lambda x: x + 1 if x.shape[0] > 0 else x.T, Dim("rows"), [1, 6], [0]),
         (lambda x: x + 1 if x.shape != (1, 2) else x, Dim("rows"), [0, 6], [1]),
+        (lambda x: torch.cond(x.sum() > 0, double_one_row, torch.neg, (x,)), Dim.AUTO, [2], [1]),
+        (lambda x: torch.cond(x.sum() > 0, double_one_row, torch.neg, (x,)), Dim("n"), [2], [1]),
         (lambda x: x.squeeze() + 1, Dim("rows"), [2, 6], [1]),
         (lambda x: x + len(x), Dim.AUTO, [4], [5]),
     ],
@@ -132,7 +139,7 @@ def test_what_tracing_assumed_of_sizes_is_checked(function, rows, good, bad):
     for count in good:
         assert_close(compiled(torch.ones(count, 2)), function(torch.ones(count, 2)))
     for count in bad:
-        with pytest.raises(hostjit.Error, match="args_0"):
+        with pytest.raises(hostjit.ArgumentError, match="args_0"):
             compiled(torch.ones(count, 2))
 
 
@@ -195,6 +202,7 @@ def test_every_missing_operation_is_listed_with_its_line():
         (nn.Sequential(nn.Dropout(0.5), nn.Softplus()), "dropout.* training mode"),
         (Function(lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)), "training"),
         (Function(lambda x: x if x.sum() > 0 else -x), "cannot trace"),
+        (nn.BatchNorm1d(3), "batch_norm.* training mode"),
         (lambda x: x, "nn.Module"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -207,3 +215,45 @@ def test_refusals(module, message):
 def test_example_arguments_come_in_a_tuple():
     with pytest.raises(hostjit.ProgramError, match="tuple"):
         hostjit.from_torch(nn.ReLU(), X)
+
+
+def test_examples_that_need_gradients_are_refused():
+    with pytest.raises(hostjit.ProgramError, match=r"args\[0\] requires grad"):
+        hostjit.from_torch(nn.ReLU(), (X.clone().requires_grad_(),))
+
+
+class Structured(nn.Module):
+    def forward(self, batch, scale=0.5, *, dtype=torch.float32, extra=None):
+        return {"pair": Pair(batch["a"] * scale, [batch["b"]]), "none": None, "size": 3}
+
+
+def test_a_loaded_module_has_the_signature_and_the_results(tmp_path):
+    batch = {"a": X, "b": -X}
+    hostjit.from_torch(Structured(), (batch, 0.5)).save(tmp_path / "model.hir")
+    loaded = hostjit.load(tmp_path / "model.hir")
+    for result in (loaded(batch), loaded(batch=batch, scale=0.5, dtype=torch.float32)):
+        assert_close(result, Structured()(batch))
+        assert type(result["pair"]) is Pair
+    with pytest.raises(hostjit.ArgumentError, match="scale was traced as"):
+        loaded(batch, 2.0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "version 2"),
+        ('"Signature"', '"Signatory"', "damaged"),
+        ('"builtins", "dict"', '"this", "d"', "import it first"),
+        ('"builtins", "dict"', '"builtins", "object"', "register it"),
+    ],
+)
+def test_a_saved_signature_that_makes_no_sense_is_refused(tmp_path, old, new, message):
+    path = tmp_path / "model.hir"
+    hostjit.from_torch(Function(lambda x: {"x": x}), (X,)).save(path)
+    metadata = hostjit._native.load(path, b"").metadata
+    hostjit._native.save(
+        hostjit.compile("func @f() { return }"), path, metadata.replace(old, new), {}
+    )
+    with pytest.raises(hostjit.ProgramError, match=message):
+        hostjit.load(path)
+    assert "this" not in sys.modules

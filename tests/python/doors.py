@@ -1,0 +1,71 @@
+"""The two ways from PyTorch to hostjit, for tests that hold through both."""
+
+import contextlib
+
+import torch
+from torch.utils import _pytree as pytree
+
+import hostjit
+from workloads import Function
+
+
+def backend(function, dynamic=None, **options):
+    torch.compiler.reset()
+    options = {"strict": True} | options
+    return torch.compile(
+        function, backend="hostjit", fullgraph=True, dynamic=dynamic, options=options
+    )
+
+
+def from_torch(function):
+    """Compiles at the first call with each set of dtypes and sizes."""
+    module = function if isinstance(function, torch.nn.Module) else Function(function)
+    compiled = {}
+
+    def call(*args):
+        key = str(pytree.tree_map_only(torch.Tensor, lambda it: (it.dtype, it.shape), args))
+        if key not in compiled:
+            compiled[key] = hostjit.from_torch(module, args)
+        return compiled[key](*args)
+
+    return call
+
+
+DOORS = [backend, from_torch]
+
+
+@contextlib.contextmanager
+def counting():
+    """Afterwards the dictionary has by how much each of hostjit's counts rose."""
+    before, risen = hostjit.counts(), {}
+    yield risen
+    risen.update({name: count - before[name] for name, count in hostjit.counts().items()})
+
+
+def sharing(tensors):
+    """For each pair, whether a write to one can show in the other."""
+
+    def addresses(tensor):
+        offsets = torch.arange(tensor.untyped_storage().nbytes())
+        offsets = offsets.as_strided(tensor.shape, tensor.stride(), 0).flatten()
+        return set((tensor.data_ptr() + offsets * tensor.element_size()).tolist())
+
+    spans = list(map(addresses, tensors))
+    return [[not first.isdisjoint(second) for second in spans] for first in spans]
+
+
+def assert_like_eager(compiled, function, make_arguments):
+    """In the results, their strides, what becomes of the arguments, and what aliases what."""
+    outcomes = []
+    for run in (compiled, function):
+        torch.manual_seed(0)
+        arguments = make_arguments()
+        outcomes.append(pytree.tree_leaves([run(*arguments), arguments]))
+    torch.testing.assert_close(*outcomes, equal_nan=True)
+    mine, theirs = ([it for it in leaves if torch.is_tensor(it)] for leaves in outcomes)
+    assert list(map(_strides, mine)) == list(map(_strides, theirs))
+    assert sharing(mine) == sharing(theirs)
+
+
+def _strides(tensor):
+    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]

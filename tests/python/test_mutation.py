@@ -1,0 +1,163 @@
+"""Writes, aliasing and strides are those of eager PyTorch, through both doors."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+import doors
+import hostjit
+from workloads import Function
+
+
+def to_arguments(x, y):
+    before = x * 1
+    x[1:, ::2] += y[1:, ::2]
+    x.T[0].zero_()
+    y.view(-1)[3:6] = 7
+    y.index_copy_(1, torch.tensor([2, 0]), x[:, :2]).masked_fill_(before > 1, -1.0)
+    torch.mul(x, y, out=x)
+    return before, x, y[0]
+
+
+def through_views_of_a_temporary(x, y):
+    t = x.T + 1
+    row, snapshot = t[0], t.clone()
+    t.mul_(2)
+    row -= y[:, 0]
+    t.T.view(-1)[-1] = 0
+    t.chunk(2)[1].neg_()
+    return t, row, snapshot
+
+
+def that_only_their_result_shows(x, y):
+    t = (x @ y.T).relu_()
+    t += 1
+    t.unsqueeze_(0)
+    return t, torch.ones(3, 4, dtype=torch.float16).mul_(x), (x > 0).logical_or_(y > 0)
+
+
+def after_a_copy_that_needs_no_work(x, y):
+    kept = [x.flip(()), x.to(torch.float32, copy=True), x.T.reshape(-1), F.pad(x, (0, 0))]
+    x.add_(y)
+    return [it + 1 for it in kept]
+
+
+def to_a_diagonal(x, y):
+    x.diagonal().fill_(5)
+    return x + y
+
+
+def views_and_layouts(x, y):
+    t = x + y
+    images = t.view(1, 3, 2, 2).contiguous(memory_format=torch.channels_last)
+    convolved = [F.conv2d(it, y.view(1, 3, 2, 2), padding=1) for it in (images, t.view(1, 3, 2, 2))]
+    views = [t[1:], t.T, t[0].expand(2, 4), x[:, 1], x.detach(), y.unsqueeze(0)]
+    return t, *views, x.T * 2, x.T.clone(), images.relu(), x + y, torch.zeros(2), *convolved
+
+
+def pair():
+    return torch.randn(3, 4), torch.randn(3, 4)
+
+
+@pytest.mark.parametrize("door", doors.DOORS)
+@pytest.mark.parametrize(
+    "function",
+    [
+        to_arguments,
+        through_views_of_a_temporary,
+        that_only_their_result_shows,
+        after_a_copy_that_needs_no_work,
+        to_a_diagonal,
+        views_and_layouts,
+    ],
+)
+def test_like_eager(door, function):
+    compiled = door(function)
+    for _ in range(2):
+        doors.assert_like_eager(compiled, function, pair)
+
+
+def apart():
+    return torch.randn(4), torch.randn(4)
+
+
+def shifted():
+    base = torch.randn(6)
+    return base[:4], base[2:]
+
+
+def twice():
+    return (torch.randn(4),) * 2
+
+
+@pytest.mark.parametrize("door", doors.DOORS)
+@pytest.mark.parametrize("order", [(apart, shifted, twice), (shifted, apart)])
+def test_arguments_may_overlap_on_any_call(door, order):
+    def function(a, b):
+        before = b.clone()
+        a.mul_(2)
+        b[1:].add_(1)
+        return before - b, a * b
+
+    compiled = door(function)
+    for arguments in order:
+        doors.assert_like_eager(compiled, function, arguments)
+
+
+def test_a_write_that_would_be_lost_is_refused():
+    compiled = hostjit.from_torch(Function(lambda x: x.view(-1)[:2].zero_().sum()), pair()[:1])
+    with pytest.raises(hostjit.Error, match="view"):
+        compiled(torch.ones(4, 3).T)
+
+
+@pytest.mark.parametrize("door", doors.DOORS)
+def test_autograd_learns_of_a_write(door):
+    x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
+    loss = (x * weight).sum()
+    door(lambda it: it.add_(1))(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+class Tally(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 64).requires_grad_(False)
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("total", torch.zeros(64), persistent=False)
+
+    def forward(self, x):
+        self.calls += 1
+        self.total = self.total + self.layer(x)
+        return self.calls.clone(), self.total / self.calls
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_buffers_stay_the_modules_own(is_functional):
+    model, x = Tally(), torch.randn(64)
+    program = torch.export.export(model, (x,)).run_decompositions() if is_functional else model
+    compiled = hostjit.from_torch(program, None if is_functional else (x,))
+    assert [int(compiled(x)[0]) for _ in range(3)] == [1, 2, 3]
+    assert model.calls == 3
+    assert_close(model.total, 3 * model.layer(x))
+    model.calls.fill_(10)
+    assert compiled(x)[0] == 11
+
+
+def test_calls_take_turns_and_a_clone_starts_afresh(tmp_path):
+    x = torch.randn(64)
+    compiled = hostjit.from_torch(Tally(), (x,))
+    with ThreadPoolExecutor(4) as pool:
+        numbers = pool.map(lambda _: int(compiled(x)[0]), range(400))
+    assert sorted(numbers) == list(range(1, 401))
+    with doors.counting() as counts:
+        clone = compiled.clone()
+    assert counts["compilations"] == 0
+    assert [clone(x)[0], clone(x)[0], compiled(x)[0]] == [1, 2, 401]
+
+    clone.save(tmp_path / "tally.hir")
+    assert_close(hostjit.load(tmp_path / "tally.hir")(x=x), clone(x))
