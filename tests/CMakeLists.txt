@@ -27,6 +27,8 @@ hostjit_tests(interp hostjit_interp hostjit_text)
 hostjit_tests(passes hostjit_passes hostjit_text)
 hostjit_tests(kernel hostjit_kernel hostjit_text)
 hostjit_tests(runtime hostjit_runtime)
+# It passes vectors that are wider than its instruction set, between its own functions only.
+set_source_files_properties(runtime/attention_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 hostjit_tests(jit hostjit_api)
 hostjit_tests(jit/kernels hostjit_jit hostjit_interp hostjit_text hostjit::llvm)
 hostjit_tests(jit/gpu hostjit_jit hostjit_passes hostjit_text hostjit::llvm)

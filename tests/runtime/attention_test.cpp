@@ -5,15 +5,12 @@
 #include <random>
 #include <vector>
 
-#include "runtime/cpu/attention/head.hpp"
-
-// The widest vectors, on plain instructions.
-#pragma GCC diagnostic ignored "-Wpsabi"
 #include "runtime/cpu/attention/attend.hpp"
 
 namespace hostjit::runtime::attention {
 namespace {
 
+// The widest vectors, on plain instructions.
 struct Wide {
   static constexpr int vector_bytes = 64;
 };

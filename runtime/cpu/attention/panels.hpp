@@ -56,8 +56,10 @@ class Panels {
     for (std::int64_t key = 0; key < seen; key += side) {
       const std::int64_t keys = start_scores(key);
       if (keys > 0) {
+        upcoming_ = head_.values.some_rows(key, keys);
         add_products(head_.keys.some_rows(key, keys));
         weigh(key);
+        upcoming_ = key + side < seen ? head_.keys.some_rows(key + side, side) : Strided{};
         add_values(head_.values.some_rows(key, keys));
       }
     }
@@ -208,9 +210,22 @@ class Panels {
     }
   }
 
+  // Each tile asks for a little of what the next product will read.
+  void prefetch_some() {
+    const std::int64_t bytes =
+        upcoming_.column_stride == 1 ? upcoming_.columns * size_of(upcoming_.element) : 0;
+    for (int row = 0; row < 2 && upcoming_.rows > 0; ++row, --upcoming_.rows) {
+      for (std::int64_t at = 0; at < bytes; at += 64) {
+        __builtin_prefetch(upcoming_.data + at, 0, 2);
+      }
+      upcoming_.data += upcoming_.rows > 1 ? upcoming_.row_stride * size_of(upcoming_.element) : 0;
+    }
+  }
+
   // With six rows, the sums take 12 of AVX2's 16 registers. Fewer than four wait for each other.
-  static void multiply(typename L::Product product, std::int64_t rows) {
+  void multiply(typename L::Product product, std::int64_t rows) {
     while (rows > 0) {
+      prefetch_some();
       const std::int64_t taken = rows >= 6 && rows != 8 ? 6 : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
       if (taken == 6) {
         L::template multiply<6, 2>(product);
@@ -261,6 +276,7 @@ class Panels {
   Room& room_;
   std::int64_t count_;
   bool keeps_queries_;
+  Strided upcoming_;  // the rows that are yet to be prefetched
   Panel panels_[side / panel_size];
 };
 
