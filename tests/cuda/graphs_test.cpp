@@ -8,7 +8,9 @@ namespace {
 // between.
 constexpr const char* layers = R"(func @f(%x: f32[B, 8], %w: f32[8, 8], %ids: i64[B], %shift: f64) {
   %a = matmul(%x, %w)
-  %b = softmax(%a, dim=0)
+  %p = softmax(%a, dim=0)
+  %q = cumsum(%p, dim=1)
+  %b = softmax(%q, dim=0)
   %c = index_select(%b, %ids, dim=0)
   %d = add(%c, %shift)
   %e = softmax(%d, dim=1)
