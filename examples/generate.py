@@ -131,12 +131,10 @@ def main() -> int:
         expected, theirs = timed(generate_eagerly, model, prompt, options.tokens)
         is_same = torch.equal(tokens, expected)
         is_right &= is_same and allocations == 0
-        print(f"\n{text}{' '.join(['', *tokenizer.decode(tokens).split()])}")
-        print(
-            f"  {len(prompt)} + {len(tokens)} tokens, {'the same as' if is_same else 'NOT those of'}"
-            f" generate(): {1e3 * ours:.0f} ms against {1e3 * theirs:.0f} ms,"
-            f" {allocations} allocations"
-        )
+        print("\n" + " ".join((text + tokenizer.decode(tokens)).split()))
+        verdict = "the same as" if is_same else "NOT those of"
+        print(f"  {len(prompt)} + {len(tokens)} tokens, {verdict} generate()")
+        print(f"  {1e3 * ours:.0f} ms against {1e3 * theirs:.0f} ms, {allocations} allocations")
     counts = hostjit.counts()
     print(f"\n{counts['compilations']} compilation, {counts['native_calls']} native calls")
     return 0 if is_right and counts["compilations"] == 1 else 1

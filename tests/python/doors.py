@@ -68,4 +68,5 @@ def assert_like_eager(compiled, function, make_arguments):
 
 
 def _strides(tensor):
-    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return [stride for size, stride in steps if size > 1 and tensor.numel()]

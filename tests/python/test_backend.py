@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 import subprocess
 import sys
 import warnings
@@ -78,7 +79,7 @@ def test_frozen_weights_are_those_of_each_instance():
 
 def test_sizes_integers_and_floats_are_symbolic():
     def function(x, count, scale):
-        flat = x.flatten()[: x.numel() // 2]
+        flat = x.flatten()[: x.numel() // 2] + math.ceil(x.shape[0] / 3)
         return F.leaky_relu(flat * scale).clamp(max=scale / 2) + count, x.repeat(count, 1)
 
     compiled = backend(function, dynamic=True)
@@ -214,6 +215,12 @@ def test_what_is_missing_runs_in_pytorch_with_one_warning():
     (message,) = [str(it.message) for it in caught if it.category is hostjit.FallbackWarning]
     assert "aten.lgamma" in message and "z = y.lgamma()" in message
     assert counts["native_calls"] >= 6 and counts["fallbacks"] >= 9
+
+
+def test_what_is_beyond_the_limits_of_the_ir_runs_in_pytorch():
+    x = torch.rand([1] * 13)
+    with pytest.warns(hostjit.FallbackWarning, match="rank"):
+        assert_close(backend(lambda x: x + 1, strict=False)(x), x + 1)
 
 
 def test_strict_names_what_is_missing():

@@ -9,6 +9,7 @@ import transformers
 from torch.export import Dim
 
 import arena
+import doors
 import hostjit
 import workloads
 
@@ -94,16 +95,19 @@ def test_a_saved_model_runs_on_the_command_line(cli, tmp_path):
         assert_agree(torch.from_numpy(np.load(tmp_path / "out" / f"{number}.npy")), expected)
 
 
-@pytest.mark.parametrize(
-    "name", ["tiny", "chain", "lstm", "minilm_16", "softmax", "layernorm", "gelu"]
-)
-def test_workloads_agree_and_a_warm_call_allocates_nothing(name):
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_workloads_agree_through_both_doors_and_a_warm_call_allocates_nothing(name):
     workload = workloads.build(name)
+    # `decode` writes the same elements of its cache at each call.
+    expected = (workload.plain or workload.module)(*workload.args)
     compiled = hostjit.from_torch(workload.module, workload.args)
-    for _ in range(2):
-        assert_agree(compiled(*workload.args), workload.module(*workload.args))
+    for run in (compiled, compiled, doors.backend(workload.module)):
+        scale = max(1, expected.abs().max())
+        assert_agree(run(*workload.args) / scale, expected / scale)
     assert compiled.stats()["allocations"] == 0
     assert compiled.stats()["live_bytes"] == 0
+    if name == "decode":
+        assert compiled.stats()["peak_bytes"] < workload.module.layers[0].key_cache.nbytes
 
 
 def test_one_plan_of_minilm_is_near_the_lower_bound_at_every_size():

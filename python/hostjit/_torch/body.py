@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy
 
+from hostjit._errors import ProgramError
 from hostjit._torch.writer import Tensor, Type, Unsupported, Value, Writer
 
 _VIEWS = {"reshape", "view", "permute", "slice", "select", "expand", "shard", "unfold"}
@@ -49,7 +50,10 @@ class Body(Writer):
                 return self.symbols[item]
             if not self.knows(item):
                 raise Unsupported(f"with {item}, which the arguments do not determine")
-        return super().text(item)
+        try:
+            return super().text(item)
+        except ProgramError:
+            raise Unsupported(f"with {item}, which hostjit cannot compute") from None
 
     def knows(self, expression: Any) -> bool:
         if not isinstance(expression, sympy.Basic) or expression in self.symbols:

@@ -44,10 +44,8 @@ def _watch_regions() -> Iterator[set[int]]:
     def evaluate_and_record(variable: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = evaluate(variable, *args, **kwargs)
         if isinstance(variable.sym_num, torch.SymBool):
-            test, values = (
-                variable.sym_num.node.expr,
-                variable.sym_num.node.shape_env.backed_var_to_val,
-            )
+            node: Any = variable.sym_num.node
+            test, values = node.expr, node.shape_env.backed_var_to_val
             for symbol in test.free_symbols & values.keys():
                 if test.xreplace({**values, symbol: sympy.Integer(1)}) != sympy.sympify(outcome):
                     tested.add(int(values[symbol]))

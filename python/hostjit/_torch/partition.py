@@ -132,6 +132,6 @@ def _providers(
 
 def _sizes(node: Node) -> list[sympy.Basic]:
     example = node.meta.get("val")
-    numbers = [size for tensor in graph.tensors_of(node) for size in tensor.shape]
+    numbers: list[object] = [size for tensor in graph.tensors_of(node) for size in tensor.shape]
     numbers += [example] if isinstance(example, SYMBOLIC_TYPES) else []
     return [it for it in map(expression_of, numbers) if isinstance(it, sympy.Basic)]

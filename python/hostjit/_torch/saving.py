@@ -1,7 +1,7 @@
 """A compiled module's signature and result structure as JSON.
 
-Reading it runs no code that it names: classes are looked up among those imported, or in Transformers,
-and only pytree containers and caches are ever made.
+Reading it runs no code that it names: classes are looked up among those imported, or in
+Transformers, and only pytree containers and caches are ever made.
 """
 
 import collections

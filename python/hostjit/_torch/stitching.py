@@ -9,9 +9,12 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from hostjit._counts import totals
+from hostjit._errors import ProgramError
 from hostjit._torch import graph, native
+from hostjit._torch.importer import Lack
 from hostjit._torch.partition import Stretch, partition
 from hostjit._torch.settings import Settings
+from hostjit._torch.symbolic import expression_of
 
 
 def compile_graph(
@@ -23,10 +26,20 @@ def compile_graph(
     settings.report([lack for lacks in missing.values() for lack in lacks])
     stitcher = _Stitcher(module.graph)
     for part in parts:
-        if isinstance(part, Stretch):
-            stitcher.call_native(part, device, settings)
-        else:
+        if isinstance(part, Node):
             stitcher.copy(part)
+            continue
+        try:
+            stitcher.call_native(part, device, settings)
+        except ProgramError as error:
+            # The IR has limits, as on rank, that no conversion knows of.
+            if settings.strict:
+                raise
+            lack = Lack(str(error).splitlines()[0], f"from {graph.place_in_model(part.nodes[0])}")
+            settings.report([lack])
+            for node in part.nodes:
+                missing[node] = [lack]
+                stitcher.copy(node)
     if missing:
         stitcher.graph.call_function(_count_fallbacks, (len(missing),))
     stitcher.graph.output(tuple(map_arg(graph.results(module.graph), stitcher.read)))
@@ -55,6 +68,8 @@ class _Stitcher:
 
     def read(self, node: Node) -> Any:
         if node not in self.values:
+            if node.op != "get_attr":
+                return expression_of(node.meta["val"])
             self.values[node] = self.graph.get_attr(str(node.target))
         return self.values[node]
 

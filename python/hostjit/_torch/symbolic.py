@@ -41,6 +41,13 @@ _SCALAR_FORMS = {
     "OpaqueUnaryFn_log": "log({})",
     "OpaqueUnaryFn_exp": "exp({})",
     "ToFloat": "cast({}, dtype=f64)",
+    "FloorToInt": "floor({})",
+    "CeilToInt": "ceil({})",
+    "RoundToInt": "round({})",
+    "TruncToFloat": "trunc({})",
+    "OpaqueUnaryFn_sin": "sin({})",
+    "OpaqueUnaryFn_cos": "cos({})",
+    "OpaqueUnaryFn_tanh": "tanh({})",
     "TruncToInt": "cast({}, dtype=i64)",
     "Equality": "eq({}, {})",
     "Unequality": "ne({}, {})",
@@ -89,8 +96,10 @@ def text_of(
     if is_size and (kind not in ("FloorDiv", "CleanDiv", "Mod") or parts[1].is_nonnegative):
         return functools.reduce(_SIZE_FORMS[kind].format, map(bracketed, parts))
     if kind not in _SCALAR_FORMS:
-        raise ProgramError(f"from_torch cannot compute {expression}, for want of {kind}")
+        raise ProgramError(f"hostjit cannot compute {expression}, for want of {kind}")
     form, operands = _SCALAR_FORMS[kind], [text_of(part, names, compute) for part in parts]
+    if kind in ("FloorToInt", "CeilToInt", "RoundToInt"):
+        return compute(_SCALAR_FORMS["TruncToInt"].format(compute(form.format(*operands))))
     if len(operands) == 1:
         return compute(form.format(*operands))
     return functools.reduce(lambda left, right: compute(form.format(left, right)), operands)
