@@ -8,6 +8,8 @@ import argparse
 import collections
 import copy
 import fnmatch
+import gc
+import itertools
 import json
 import multiprocessing
 import random
@@ -27,7 +29,9 @@ from torch.utils import _pytree as pytree
 import hostjit
 
 DTYPES = {"f32": torch.float32, "i64": torch.int64, "f16": torch.float16, "bf16": torch.bfloat16}
-SAMPLES_IN_A_GRAPH = 12
+SAMPLES_IN_A_GRAPH = 16
+# Operators with more come last, so that a sweep shows early how most of them fare.
+MANY_SAMPLES = 40
 # From best to worst. An operator has the worst verdict of its samples.
 VERDICTS = ["pass", "untraceable", "refused", "wrong", "crash"]
 FAULTS = ("wrong", "crash")
@@ -175,11 +179,19 @@ def read(log):
     return {(record["operator"], record["dtype"]): record for record in records}
 
 
+def has_many_samples(job):
+    samples = job[0].sample_inputs("cpu", DTYPES[job[1]], set_seed=False)
+    return any(True for _ in itertools.islice(samples, MANY_SAMPLES, None))
+
+
 def work(jobs, options):
+    # Collections would otherwise walk all of PyTorch and op_db, again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    for operator, dtype in jobs:
+    for operator, dtype in sorted(jobs, key=has_many_samples):
         # This line stands if the process dies.
         died = {"verdict": "crash", "reason": "the process died", "passed": 0, "tried": 0}
         append(options.log, operator, dtype, died)
@@ -214,6 +226,8 @@ def sweep(options):
         worker = multiprocessing.get_context("fork").Process(target=work, args=(left, options))
         worker.start()
         worker.join()
+        if len(read(options.log)) == len(done):
+            sys.exit("the sweep failed before its first operator")
 
 
 def cell(record):

@@ -93,14 +93,18 @@ OTHERS = {
 }
 
 
-def assert_agrees(door, build):
+def build_randomly(build):
     torch.manual_seed(0)
     model, inputs = build()
     # Fresh models have zeros and ones in their biases and norms, which would hide a mix-up.
     for tensor in model.state_dict().values():
         if tensor.ndim == 1 and tensor.is_floating_point():
             tensor += torch.rand_like(tensor) / 4
-    assert real_models.compare(door, model.eval(), inputs) <= real_models.TOLERANCE
+    return model.eval(), inputs
+
+
+def assert_agrees(door, build):
+    assert real_models.compare(door, *build_randomly(build)) <= real_models.TOLERANCE
 
 
 @pytest.mark.parametrize("door", real_models.DOORS)
@@ -113,3 +117,18 @@ def test_the_published_models(name, door):
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_models(name, door):
     assert_agrees(door, OTHERS[name])
+
+
+@pytest.mark.parametrize("name", ["bert", "llama", "resnet"])
+def test_gradients_of_a_training_step(name):
+    def gradients(run):
+        output = run(**inputs)
+        logits = getattr(output, "logits", output).flatten(0, -2)
+        loss = torch.nn.functional.cross_entropy(logits, torch.arange(len(logits)) % 5)
+        return torch.cat([it.flatten() for it in torch.autograd.grad(loss, [*model.parameters()])])
+
+    model, inputs = build_randomly(PUBLISHED[name])
+    # Batch norm trains. Dropout does not, as PyTorch draws the random numbers.
+    model.train(name == "resnet")
+    result = gradients(real_models.through_backend(model, inputs))
+    assert real_models.largest_difference(result, gradients(model)) <= real_models.TOLERANCE

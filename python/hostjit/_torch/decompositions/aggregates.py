@@ -8,15 +8,20 @@ from torch import Tensor
 from hostjit._torch.decompositions.table import decomposes
 
 
+def _lengths(differences: Tensor, order: float) -> Any:
+    # Over no coordinates every distance is 0, while the greatest of them would be an error.
+    return torch.linalg.vector_norm(differences, 1 if differences.shape[-1] == 0 else order, -1)
+
+
 @decomposes("_cdist_forward")
 def distances(first: Tensor, second: Tensor, order: float, compute_mode: object = None) -> Any:
-    return torch.linalg.vector_norm(first.unsqueeze(-2) - second.unsqueeze(-3), order, -1)
+    return _lengths(first.unsqueeze(-2) - second.unsqueeze(-3), order)
 
 
 @decomposes("_pdist_forward")
 def distances_among(x: Tensor, order: float = 2) -> Any:
     rows, columns = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
-    return torch.linalg.vector_norm(x[rows] - x[columns], order, -1)
+    return _lengths(x[rows] - x[columns], order)
 
 
 @decomposes("addbmm")

@@ -69,3 +69,12 @@ def max_pool2d_backward(gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
 @decomposes("max_pool3d_with_indices_backward adaptive_max_pool3d_backward")
 def max_pool3d_backward(gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
     return _to_maxima(gradient, x, rest[-1], 3)
+
+
+@decomposes("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def replication_pad_backward(gradient: Tensor, x: Tensor, amounts: Sequence[int]) -> Tensor:
+    for dim, before in zip(reversed(range(x.dim())), amounts[::2], strict=False):
+        places = torch.arange(gradient.shape[dim], device=x.device) - before
+        zeros = gradient.new_zeros(*gradient.shape[:dim], *x.shape[dim:])
+        gradient = zeros.index_add(dim, places.clamp(0, x.shape[dim] - 1), gradient)
+    return gradient

@@ -82,10 +82,10 @@ decomposes("cummax.default")(partial(_running_extreme, torch.ge))
 decomposes("cummin.default")(partial(_running_extreme, torch.le))
 
 
-@decomposes("searchsorted.Tensor")
+@decomposes("searchsorted.Tensor searchsorted.Scalar")
 def searchsorted(
     sequence: Tensor,
-    values: Tensor,
+    values: Any,
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
@@ -95,6 +95,8 @@ def searchsorted(
     if not has_static_value(length):
         return NotImplemented
     dtype = torch.result_type(sequence, values)
+    if not isinstance(values, Tensor):
+        values = sequence.new_full((), values, dtype=dtype)
     sequence = (sequence if sorter is None else sequence.gather(-1, sorter)).to(dtype)
     passes = torch.gt if right or side == "right" else torch.ge
     # The same bisection as PyTorch's, so that even NaN leads to the same place.
@@ -109,6 +111,6 @@ def searchsorted(
     return low.to(torch.int32 if out_int32 else torch.int64)
 
 
-@decomposes("bucketize.Tensor")
-def bucketize(values: Tensor, boundaries: Tensor, **options: Any) -> Any:
+@decomposes("bucketize.Tensor bucketize.Scalar")
+def bucketize(values: Any, boundaries: Tensor, **options: Any) -> Any:
     return searchsorted(boundaries, values, **options)
