@@ -12,6 +12,7 @@ import gc
 import itertools
 import json
 import multiprocessing
+import os
 import random
 import re
 import sys
@@ -188,6 +189,7 @@ def work(jobs, options):
     # Collections would otherwise walk all of PyTorch and op_db, again and again.
     gc.freeze()
     gc.set_threshold(50_000)
+    os.environ["HOSTJIT_CACHE"] = "0"
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
