@@ -21,20 +21,20 @@ import warnings
 from pathlib import Path
 
 import torch
-from hostjit._torch.backend import compile_function
 from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import hostjit
+from hostjit._torch.backend import compile_function
 
 DTYPES = {"f32": torch.float32, "i64": torch.int64, "f16": torch.float16, "bf16": torch.bfloat16}
 SAMPLES_IN_A_GRAPH = 16
 # Operators with more come last, so that a sweep shows early how most of them fare.
 MANY_SAMPLES = 40
 # From best to worst. An operator has the worst verdict of its samples.
-VERDICTS = ["pass", "untraceable", "refused", "wrong", "crash"]
+VERDICTS = ["pass", "untraceable", "refused", "not run", "wrong", "crash"]
 FAULTS = ("wrong", "crash")
 # Dynamo breaks the graph at these, so no backend is ever handed the operator.
 UNTRACEABLE = (
@@ -203,7 +203,7 @@ def work(jobs, options):
         append(options.log, operator, dtype, record | {"seconds": seconds})
 
 
-def sweep(options):
+def jobs_of(options):
     operators = [
         operator
         for operator in op_db
@@ -215,8 +215,10 @@ def sweep(options):
         for dtype in options.dtypes
         if operator.supports_dtype(DTYPES[dtype], "cpu")
     ]
-    if options.slice:
-        jobs = random.Random(options.seed).sample(jobs, options.slice)
+    return random.Random(options.seed).sample(jobs, options.slice) if options.slice else jobs
+
+
+def sweep(jobs, options):
     kept = [it for it in read(options.log).values() if it["verdict"] not in options.again]
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.write_text("".join(json.dumps(record) + "\n" for record in kept))
@@ -224,7 +226,7 @@ def sweep(options):
         done = read(options.log)
         left = [job for job in jobs if (job[0].full_name, job[1]) not in done]
         if not left:
-            return [done[operator.full_name, dtype] for operator, dtype in jobs]
+            return
         worker = multiprocessing.get_context("fork").Process(target=work, args=(left, options))
         worker.start()
         worker.join()
@@ -232,9 +234,20 @@ def sweep(options):
             sys.exit("the sweep failed before its first operator")
 
 
+def records_of(jobs, log):
+    done = read(log)
+    return [
+        done.get((operator.full_name, dtype))
+        or {"operator": operator.full_name, "dtype": dtype, "verdict": "not run", "passed": 0}
+        for operator, dtype in jobs
+    ]
+
+
 def cell(record):
     if record is None:
         return ""
+    if record["verdict"] == "not run":
+        return "not run"
     if record["verdict"] == "pass":
         return f"all {record['passed']}"
     passed = f"{record['passed']} of {record['tried']}; " if record["passed"] else ""
@@ -276,8 +289,12 @@ def main():
     parser.add_argument("--slice", type=int, help="only this many pairs of operator and dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--table", type=Path, help="the page to update: docs/operators.md")
+    parser.add_argument("--report", action="store_true", help="run nothing: report on the log")
     options = parser.parse_args()
-    records = sweep(options)
+    jobs = jobs_of(options)
+    if not options.report:
+        sweep(jobs, options)
+    records = records_of(jobs, options.log)
     if options.table:
         write_table(records, options)
     faults = [record for record in records if record["verdict"] in FAULTS]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from hostjit import _native, _options
 from hostjit._counts import totals
@@ -13,7 +14,9 @@ from hostjit._counts import totals
 def compile_text(
     text: str, weights: Mapping[str, torch.Tensor], options: _native.Options
 ) -> _native.Function:
-    on_host = {name: weight.detach().resolve_neg().cpu() for name, weight in weights.items()}
+    # AOTAutograd calls its compilers with fake tensors switched on.
+    with unset_fake_temporarily():
+        on_host = {name: weight.detach().resolve_neg().cpu() for name, weight in weights.items()}
     function = _native.compile(text.encode(), b"", _options.encode_weights(on_host), options, True)
     totals.compilations += 1
     return function

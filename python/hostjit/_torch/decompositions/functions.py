@@ -3,12 +3,19 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
-from hostjit._torch.decompositions.table import Decomposition, decomposes
+from hostjit._torch.decompositions.table import (
+    OWN_DECOMPOSITIONS,
+    Decomposition,
+    decomposes,
+    operations_named,
+)
 
 # Beyond these, 1 is lost beside the square of a number, and beside its exponential, even in f64.
 _LARGE = 2.0**28
@@ -130,3 +137,14 @@ def fmax(x: Tensor, y: Tensor) -> Tensor:
 @decomposes("fmin")
 def fmin(x: Tensor, y: Tensor) -> Tensor:
     return torch.where((x <= y) | y.isnan(), x, y)
+
+
+def _spaced(operation: Any, *args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
+    """PyTorch's decomposition rounds otherwise than its kernel, which shows in integers."""
+    if dtype is not None and not dtype.is_floating_point:
+        return NotImplemented
+    return decomposition_table[operation](*args, dtype=dtype, **kwargs)
+
+
+for _operation in operations_named("linspace logspace"):
+    OWN_DECOMPOSITIONS[_operation] = partial(_spaced, _operation)

@@ -23,7 +23,8 @@ def operations_named(names: str) -> Iterator[Any]:
         for each in [overload] if overload else packet.overloads():
             operation = getattr(packet, each)
             # The other overloads are TorchScript's, on plain numbers.
-            if torch._C._dispatch_has_kernel(operation.name()) and not operation._schema.is_mutable:
+            is_real = torch._C._dispatch_has_kernel(operation.name())
+            if overload or (is_real and not operation._schema.is_mutable):
                 yield operation
 
 
