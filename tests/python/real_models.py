@@ -160,11 +160,11 @@ def report(name, door, model, inputs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="a part of a model's name")
-    only = parser.parse_args().only.lower()
-    names = [name for name in MODELS if only in name.lower()]
+    parser.add_argument("parts", nargs="*", default=[""], help="parts of the models' names")
+    parts = parser.parse_args().parts
+    names = [name for name in MODELS if any(part.lower() in name.lower() for part in parts)]
     if not names:
-        parser.error(f"no model has {only!r} in its name")
+        parser.error(f"no model has {' or '.join(parts)} in its name")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     outcomes = []

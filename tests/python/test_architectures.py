@@ -132,3 +132,16 @@ def test_gradients_of_a_training_step(name):
     model.train(name == "resnet")
     result = gradients(real_models.through_backend(model, inputs))
     assert real_models.largest_difference(result, gradients(model)) <= real_models.TOLERANCE
+
+
+@pytest.mark.parametrize("door", real_models.DOORS)
+def test_weights_that_a_checkpoint_left_misaligned(door):
+    def misaligned(tensor):
+        data = bytearray(1) + tensor.numpy().tobytes()
+        return torch.frombuffer(data, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.BatchNorm1d(3)).eval()
+    model.load_state_dict(
+        {name: misaligned(it) for name, it in model.state_dict().items()}, assign=True
+    )
+    assert real_models.compare(door, model, {"input": torch.randn(2, 4)}) <= real_models.TOLERANCE

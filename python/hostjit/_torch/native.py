@@ -9,6 +9,8 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from hostjit import _native, _options
 from hostjit._counts import totals
+from hostjit._errors import ArgumentError
+from hostjit._torch.alignment import aligned, realigned
 
 
 def compile_text(
@@ -16,16 +18,23 @@ def compile_text(
 ) -> _native.Function:
     # AOTAutograd calls its compilers with fake tensors switched on.
     with unset_fake_temporarily():
-        on_host = {name: weight.detach().resolve_neg().cpu() for name, weight in weights.items()}
+        on_host = {name: aligned(it.detach().resolve_neg().cpu()) for name, it in weights.items()}
     function = _native.compile(text.encode(), b"", _options.encode_weights(on_host), options, True)
     totals.compilations += 1
     return function
 
 
-def counted(function: _native.Function) -> Callable[..., Any]:
+def counted(function: _native.Function, text: str) -> Callable[..., Any]:
+    writes_arguments = "inout %" in text
+
     def native(*arguments: Any) -> Any:
         totals.native_calls += 1
-        return function(*arguments)
+        try:
+            return function(*arguments)
+        except ArgumentError:
+            if (again := realigned(arguments, may_copy=not writes_arguments)) is None:
+                raise
+        return function(*again)
 
     return native
 
@@ -35,15 +44,14 @@ def specialised(
 ) -> Callable[..., Any]:
     """A function that first takes a tuple of weights, for `names`, and is compiled for each such
     tuple that it meets: instances of one class share a graph."""
-    compiled: dict[tuple[int, ...], tuple[_native.Function, list[weakref.ref[Any]]]] = {}
+    compiled: dict[tuple[int, ...], tuple[Callable[..., Any], list[weakref.ref[Any]]]] = {}
 
     def native(weights: tuple[torch.Tensor, ...], *arguments: Any) -> Any:
         key = tuple(map(id, weights))
         if key not in compiled:
             given = dict(constants, **dict(zip(names, weights, strict=True)))
             watchers = [weakref.ref(it, lambda _: compiled.pop(key, None)) for it in weights]
-            compiled[key] = compile_text(text, given, options), watchers
-        totals.native_calls += 1
+            compiled[key] = counted(compile_text(text, given, options), text), watchers
         return compiled[key][0](*arguments)
 
     return native

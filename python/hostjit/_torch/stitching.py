@@ -93,7 +93,9 @@ class _Stitcher:
             function = native.specialised(imported.text, constants, list(frozen), options)
             arguments.insert(0, tuple(frozen.values()))
         else:
-            function = native.counted(native.compile_text(imported.text, constants, options))
+            function = native.counted(
+                native.compile_text(imported.text, constants, options), imported.text
+            )
         call = self.graph.call_function(function, tuple(arguments))
 
         frozen_results = imported.frozen_results
