@@ -88,6 +88,11 @@ def text_of(
         return str(bool(expression)).lower()
 
     kind, parts = type(expression).__name__, expression.args
+    if kind == "Piecewise" and parts[-1].cond is sympy.true:
+        chosen = bracketed(parts[-1].expr)
+        for value, condition in reversed(parts[:-1]):
+            chosen = compute(f"where({bracketed(condition)}, {bracketed(value)}, {chosen})")
+        return chosen
     if kind == "Pow" and parts[1].is_Integer and parts[1] > 0:
         kind, parts = "Mul", (parts[0],) * int(parts[1])
     if kind == "PythonMod" and parts[1].is_positive:
