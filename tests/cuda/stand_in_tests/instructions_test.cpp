@@ -90,6 +90,8 @@ TEST_CASE_FIXTURE(Bench, "float instructions") {
       {"setp.neu.f32 %p0, 0f7FC00000, 1.0", 1},
       {"set.gt.f32.f32 %r0, 2.0, 1.0", 0x3F800000},
       {"mov.b32 %r1, 0x3C004000; add.rn.f16x2 %r0, %r1, %r1", 0x40004400},
+      {"mov.b16 %h1, 0x4000; sub.rn.f32.f16 %r0, %h1, 0f3F000000", 0x3FC00000},
+      {"mov.b16 %h1, 0x4000; fma.rn.f32.bf16 %r0, %h1, %h1, 1.0", 0x40A00000},
       {"mov.b32 %r1, 0x3F80C000; neg.bf16x2 %r0, %r1", 0xBF804000},
       {"mov.b16 %h1, 0x4000; fma.rn.bf16 %h0, %h1, %h1, %h1", 0x40C0},
       {"mov.b32 %r1, 0x3C004000; mov.b32 %r2, 0x40003C00; setp.lt.f16x2 %p1|%p0, %r1, %r2", 1},
@@ -173,6 +175,7 @@ TEST_CASE_FIXTURE(Bench, "what is wrong or unknown is refused, with its line") {
   const std::pair<std::string, std::string> modules[] = {
       {module_around("tex.1d.v4.s32.s32 %r0, %r1;"), "line 11: the stand-in does not know"},
       {module_around("add.rq.f32 %r0, %r1, %r2;"), "does not know .rq"},
+      {module_around("mul.f32.f16 %r0, %h1, %r2;"), "this form of 'mul'"},
       {module_around("add.s32 %r0, %r1;"), "takes 3 operands"},
       {module_around("add.s32 %r8, %r1, %r1;"), "'%r8' is not declared"},
       {module_around("bra NOWHERE;"), "'NOWHERE' is not defined"},

@@ -223,7 +223,10 @@ class BodyParser {
     if (is_label) {
       operand = label(tokens_.name());
     } else if (tokens_.at_literal()) {
-      const Word value = tokens_.literal(is_address ? Type{} : instruction.type);
+      // Halves have no literals, so one beside them has the result's type.
+      const bool has_halves = instruction.type.is_float() && instruction.type.width == 16;
+      const Type type = has_halves ? instruction.result_type : instruction.type;
+      const Word value = tokens_.literal(is_address ? Type{} : type);
       operand = constant(instruction.type.kind == Type::Kind::predicate ? value != 0 : value);
     } else {
       int width = 0;

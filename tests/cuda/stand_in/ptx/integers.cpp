@@ -211,6 +211,9 @@ constexpr Row rows[] = {
 }  // namespace
 
 bool decode_integer(Statement& statement) {
+  if (statement.instruction.result_type != statement.instruction.type) {
+    return false;
+  }
   return (statement.instruction.type.lanes == 1 && statement.take_row(rows)) ||
          statement.take_row(lane_rows);
 }

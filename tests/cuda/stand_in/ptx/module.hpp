@@ -44,6 +44,7 @@ struct Type {
   std::uint8_t width = 64;  // of one lane
   std::uint8_t lanes = 1;
 
+  friend bool operator==(const Type&, const Type&) = default;
   bool is_signed() const { return kind == Kind::signed_integer; }
   bool is_float() const { return kind == Kind::ieee || kind == Kind::brain; }
   std::size_t bytes() const { return std::size_t{width} * lanes / 8; }

@@ -44,7 +44,7 @@ double directed(Rounding rounding, double a, double b, double c) {
 
 template <typename Operation>
 double evaluate(const Instruction& instruction, double a, double b, double c) {
-  const bool is_single = instruction.type.width == 32;
+  const bool is_single = instruction.result_type.width == 32;
   if (instruction.rounding != Rounding::nearest) {
     return is_single ? directed<float, Operation>(instruction.rounding, a, b, c)
                      : directed<double, Operation>(instruction.rounding, a, b, c);
@@ -81,6 +81,16 @@ void single(Step step) {
       operation(std::bit_cast<float>(step.word(1)), std::bit_cast<float>(step.word(2)),
                 std::bit_cast<float>(step.word(3)));
   step.set(std::isnan(result) ? 0x7FFF'FFFF : std::bit_cast<std::uint32_t>(result));
+}
+
+// From sm_100 on: the last source and the result are `f32`, and the other sources are halves.
+template <const auto& operation, std::size_t last>
+void mixed(Step step) {
+  const auto source = [step](std::size_t operand) {
+    return operand == last ? decode(step.raw(operand), f32) : step.real(operand);
+  };
+  step.set(float_result(step.instruction, evaluate<std::remove_cvref_t<decltype(operation)>>(
+                                              step.instruction, source(1), source(2), source(3))));
 }
 
 // The operands after the result are `count` in number.
@@ -129,6 +139,12 @@ constexpr Row single_rows[] = {
     {"sub", 3, single<difference>},
     {"mul", 3, single<product>},
     {"fma", 4, single<fused>},
+};
+
+constexpr Row mixed_rows[] = {
+    {"add", 3, mixed<sum, 2>},
+    {"sub", 3, mixed<difference, 2>},
+    {"fma", 4, mixed<fused, 3>},
 };
 
 constexpr Row rows[] = {
@@ -183,6 +199,10 @@ Word float_result(const Instruction& instruction, double value) {
 bool decode_float(Statement& statement) {
   statement.take_float_modifiers();
   Instruction& instruction = statement.instruction;
+  if (instruction.result_type != instruction.type) {
+    return instruction.result_type == Type{Type::Kind::ieee, 32} && instruction.type.bytes() == 2 &&
+           statement.take_row(mixed_rows);
+  }
   if (statement.name == "min" || statement.name == "max") {
     return decode_extremum(statement);
   }
