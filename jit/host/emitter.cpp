@@ -91,6 +91,21 @@ void Emitter::pass_on_failure(llvm::Value* status) {
   builder_.SetInsertPoint(next);
 }
 
+void Emitter::mark_entry() {
+  entry_ = {part_.function, part_.frame, part_.weights};
+  llvm::BasicBlock* next = new_block("next");
+  entry_mark_ = builder_.CreateBr(next);
+  builder_.SetInsertPoint(next);
+}
+
+void Emitter::at_entry(const std::function<void()>& body) {
+  const llvm::IRBuilder<>::InsertPointGuard guard(builder_);
+  builder_.SetInsertPoint(entry_mark_);
+  std::swap(part_, entry_);
+  body();
+  std::swap(part_, entry_);
+}
+
 void Emitter::conditionally(const std::function<void()>& body) {
   const std::size_t known = part_.size_order.size();
   body();
@@ -242,9 +257,12 @@ llvm::Value* Emitter::compute(ir::Size size) {
       result = checked(size.kind() == Kind::sum ? llvm::Intrinsic::sadd_with_overflow
                                                 : llvm::Intrinsic::smul_with_overflow,
                        result, next);
+    } else if (size.kind() == Kind::floor_div) {
+      fail_if(builder_.CreateICmpSLT(next, integer(1)),
+              "a size is divided by a number that is not positive");
+      result = floor_divide(result, next);
     } else {
-      result = size.kind() == Kind::floor_div ? floor_divide(result, next)
-                                              : extreme(size.kind() == Kind::max, result, next);
+      result = extreme(size.kind() == Kind::max, result, next);
     }
   }
   return result;
@@ -270,8 +288,6 @@ llvm::Value* Emitter::floor_divide(llvm::Value* dividend, llvm::Value* divisor) 
   if (constant != nullptr && constant->getValue().isPowerOf2()) {
     return builder_.CreateAShr(dividend, constant->getValue().logBase2());
   }
-  fail_if(builder_.CreateICmpSLT(divisor, integer(1)),
-          "a size is divided by a number that is not positive");
   llvm::Value* quotient = builder_.CreateSDiv(dividend, divisor);
   llvm::Value* remainder = builder_.CreateSub(dividend, builder_.CreateMul(quotient, divisor));
   return builder_.CreateAdd(quotient, builder_.CreateAShr(remainder, 63));

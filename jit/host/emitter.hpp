@@ -37,6 +37,10 @@ class Emitter {
   llvm::Function* define_task(const ir::Operation& loop, const std::function<void()>& body);
   // Ends this function with a part's status, unless that is zero.
   void pass_on_failure(llvm::Value* status);
+  // Marks the place in the entry point where the arguments have been read and checked; and emits
+  // `body` there, which must add no block.
+  void mark_entry();
+  void at_entry(const std::function<void()>& body);
   // Emits `body`, whose code does not dominate what follows.
   void conditionally(const std::function<void()>& body);
 
@@ -67,6 +71,8 @@ class Emitter {
   llvm::Value* size(ir::Size size);
   llvm::Value* checked(llvm::Intrinsic::ID operation, llvm::Value* left, llvm::Value* right);
   llvm::Value* extreme(bool greatest, llvm::Value* left, llvm::Value* right);
+  // The divisor is positive.
+  llvm::Value* floor_divide(llvm::Value* dividend, llvm::Value* divisor);
   // The address `offset` elements past the tensor's first.
   llvm::Value* element(const ir::Value& tensor, ir::Size offset);
 
@@ -103,13 +109,14 @@ class Emitter {
   llvm::Function* define_part(const std::function<void()>& body);
   void begin_part(const std::string& name, unsigned parameters);
   llvm::Value* compute(ir::Size size);
-  llvm::Value* floor_divide(llvm::Value* dividend, llvm::Value* divisor);
 
   const ir::Function& source_;
   llvm::Module& module_;
   Interface& interface_;
   llvm::IRBuilder<> builder_;
   Part part_;
+  Part entry_;
+  llvm::Instruction* entry_mark_ = nullptr;
   const ir::Operation* task_ = nullptr;
   std::vector<Kept> kept_;
   // Handles of kept values, by the ids of values and symbols.

@@ -12,6 +12,18 @@ namespace hostjit::jit::host {
 
 namespace cuda = runtime::cuda;
 
+namespace {
+
+// A buffer that may become a result can be the caller's memory, and so may lie anywhere.
+bool is_known_aligned(const ir::Value& tensor, std::int64_t bytes) {
+  return bytes <= runtime::buffer_alignment &&
+         (tensor.is(ir::Opcode::constant) ||
+          (tensor.is(ir::Opcode::alloc) && (tensor.producer->find<ir::Size>("offset") != nullptr ||
+                                            tensor.producer->get<bool>("pooled"))));
+}
+
+}  // namespace
+
 bool is_on_device(const ir::Value& tensor) {
   return !analysis::without_views(tensor).is(ir::Opcode::alloca);
 }
@@ -68,6 +80,13 @@ void Launches::launch_kernels(const ir::Operation& operation) {
   const std::vector<GpuPlan> plans = kernels_.add(emitter_.source(), operation);
   interface_.gpu_kernels.resize(kernels_.names().size());
   const std::int64_t code = add_kernel_failures(operation);
+  // Only a tensor that repeats its elements can have more than 64 bits count, which grids do not
+  // check.
+  analysis::for_each_read(operation, [&](const ir::Value& read) {
+    if (std::ranges::count(read.type.strides, ir::Size(0)) > 0) {
+      emitter_.size(read.type.element_count());
+    }
+  });
   const auto follow = [&](const GpuPlan& plan) {
     for (const GpuLaunch& each : plan.launches) {
       launch(operation, each, code);
@@ -92,20 +111,20 @@ llvm::Value* Launches::allows(const GpuPlan& plan) {
   // One test for each alignment, on all of its addresses or-ed together.
   std::map<std::int64_t, llvm::Value*> addresses;
   for (const auto& [tensor, bytes] : plan.aligned) {
+    if (is_known_aligned(*tensor, bytes)) {
+      continue;
+    }
     llvm::Value* address = builder.CreatePtrToInt(emitter_.data(*tensor), builder.getInt64Ty());
     llvm::Value*& all = addresses[bytes];
     all = all != nullptr ? builder.CreateOr(all, address) : address;
   }
   Words conditions;
-  conditions.reserve(addresses.size() + plan.at_most.size());
+  conditions.reserve(addresses.size() + 1);
   for (const auto& [bytes, all] : addresses) {
     conditions.push_back(builder.CreateIsNull(builder.CreateAnd(all, emitter_.integer(bytes - 1))));
   }
-  for (const auto& [left, right] : plan.at_most) {
-    llvm::Value* first = emitter_.size(left);
-    conditions.push_back(builder.CreateICmpSLE(first, emitter_.size(right)));
-  }
-  return conditions.empty() ? builder.getTrue() : builder.CreateAnd(conditions);
+  conditions.push_back(sizes_.all_at_most(plan.at_most));
+  return builder.CreateAnd(conditions);
 }
 
 std::int64_t Launches::add_kernel_failures(const ir::Operation& operation) {
@@ -136,7 +155,8 @@ void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, s
     Words words;
     words.reserve(launch.arguments.size() + 3);
     for (const KernelArgument& argument : launch.arguments) {
-      words.push_back(word_of(emitter_, argument));
+      const auto* size = std::get_if<ir::Size>(&argument);
+      words.push_back(size != nullptr ? sizes_.size(*size) : word_of(emitter_, argument));
     }
     if (launch.uses_scratch) {
       words.push_back(launcher_field(offsetof(cuda::Launcher, scratch)));
@@ -184,10 +204,9 @@ void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, s
     }
     return;
   }
-  llvm::Value* blocks = emitter_.size(launch.blocks);
+  llvm::Value* blocks = sizes_.size(min(launch.blocks, cuda::max_blocks));
   llvm::BasicBlock* next = emitter_.new_block("next");
-  branch(builder.CreateICmpSGT(blocks, emitter_.integer(0)), next,
-         [&] { issue(emitter_.extreme(false, blocks, emitter_.integer(cuda::max_blocks))); });
+  branch(builder.CreateICmpSGT(blocks, emitter_.integer(0)), next, [&] { issue(blocks); });
   builder.CreateBr(next);
   builder.SetInsertPoint(next);
 }

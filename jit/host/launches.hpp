@@ -6,6 +6,7 @@
 
 #include "jit/gpu_kernels.hpp"
 #include "jit/host/emitter.hpp"
+#include "jit/host/launch_sizes.hpp"
 
 namespace hostjit::jit::host {
 
@@ -15,7 +16,7 @@ bool is_on_device(const ir::Value& tensor);
 class Launches {
  public:
   Launches(Emitter& emitter, GpuKernels& kernels, Interface& interface)
-      : emitter_(emitter), kernels_(kernels), interface_(interface) {}
+      : emitter_(emitter), kernels_(kernels), interface_(interface), sizes_(emitter) {}
 
   // For an operation with destinations.
   void compute(const ir::Operation& operation);
@@ -39,6 +40,7 @@ class Launches {
   Emitter& emitter_;
   GpuKernels& kernels_;
   Interface& interface_;
+  LaunchSizes sizes_;
   // The operation that cuBLASLt may have done with the last product, and the kept outcome.
   const ir::Operation* epilogue_ = nullptr;
   std::size_t outcome_ = 0;

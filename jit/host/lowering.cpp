@@ -23,6 +23,7 @@ using Operations = std::span<const ir::Operation* const>;
 
 // Code generation is linear only in functions of bounded length, so longer blocks are split.
 constexpr std::uint32_t operations_per_part = 256;
+constexpr int max_tuned_launches = 512;
 
 // A message as a format that stands for itself.
 std::string literal(std::string_view text) {
@@ -65,6 +66,9 @@ class Lowering {
     for (const ir::Requirement* requirement : entry_requirements(function_)) {
       emitter_.require(*requirement, Failure::Kind::arguments);
     }
+    if (gpu_) {
+      emitter_.mark_entry();
+    }
     buffers_.reserve();
     stack_.scope(function_.body(), [&] {
       lower(function_.body());
@@ -72,6 +76,10 @@ class Lowering {
     });
     builder().CreateRet(builder().getInt32(0));
     interface_.hoisted_bytes = stack_.hoisted_bytes();
+    // Here the host does little else, and the kernels take far longer to generate.
+    if (gpu_ && tensor_operations_ <= max_tuned_launches) {
+      return Effort::full;
+    }
     if (scalar_loops_ == 0 && !stack_.needs_shared_slots()) {
       return Effort::quick;
     }

@@ -16,6 +16,16 @@ const Origin* find_origin(const Tensor& result, std::span<const Origin> origins)
   return found == origins.end() ? nullptr : &*found;
 }
 
+bool has_foreign_device_array(std::span<const Datum> arguments, std::span<const Origin> origins) {
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const auto* tensor = std::get_if<Tensor>(&arguments[index]);
+    if (tensor != nullptr && !tensor->device().is_cpu() && !origins[index].is_torch) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // `torch` is null for NumPy results.
 nb::object to_python(const Datum& result, std::span<const Origin> origins, const Torch* torch) {
   if (const auto* tensor = std::get_if<Tensor>(&result)) {
@@ -106,6 +116,11 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
   // Before the call, which may write and then fail.
   note_writes(origins);
   const std::vector<Datum> results = watch_.call(executable_, data, stream);
+  if (stream != nullptr && has_foreign_device_array(data, origins)) {
+    // Its owner may free it at once, and does not know of PyTorch's stream.
+    const nb::gil_scoped_release released;
+    synchronize(executable_.device(), stream);
+  }
   const bool wants_torch = prefers_torch_ || std::ranges::any_of(origins, &Origin::is_torch);
   return to_python(results, origins, wants_torch ? reader_.torch() : nullptr);
 }

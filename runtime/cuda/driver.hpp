@@ -23,6 +23,7 @@ inline constexpr int pool_release_threshold = 4;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
 inline constexpr int capture_thread_local = 1;
+inline constexpr int capture_relaxed = 2;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_without_timing = 2;
 inline constexpr unsigned host_portable_and_mapped = 3;
@@ -98,6 +99,7 @@ struct Driver {
       launch{library, "cuLaunchKernel"};
 
   Function<Handle, int*> is_capturing{library, "cuStreamIsCapturing"};
+  Function<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Function<Handle, int> begin_capture{library, "cuStreamBeginCapture"};
   Function<Handle, Handle*> end_capture{library, "cuStreamEndCapture"};
   Function<Handle, int*, std::uint64_t*, Handle*, const Handle**, Size*> capture_info{

@@ -66,13 +66,25 @@ Blas::Blas(const Gpu& gpu)
   cublas().set_math_mode(handle_.get(), math_with_wide_sums);
 }
 
-bool Blas::can_fuse(const Gemm& gemm) {
-  return std::bit_cast<std::uintptr_t>(gemm.bias) % bias_alignment == 0 && plan_for(gemm).exists;
+Blas::Support Blas::support_for(const Gemm& gemm) {
+  return std::bit_cast<std::uintptr_t>(gemm.bias) % bias_alignment == 0 ? plan_for(gemm).support
+                                                                        : Support::none;
 }
 
-const Blas::Plan& Blas::plan_for(const Gemm& gemm) {
+bool Blas::try_first(const Gemm& gemm, Stream stream) {
+  const int status = multiply_by_plan(gemm, stream);
+  if (status != status_not_supported) {
+    cublas().matmul.check(status);
+  }
+  plan_for(gemm).support = status == 0 ? Support::proved : Support::none;
+  return status == 0;
+}
+
+Blas::Plan& Blas::plan_for(const Gemm& gemm) {
   Alignments alignments{};
-  for (std::size_t which = 0; which < alignments.size(); ++which) {
+  alignments.back() =
+      1U << std::countr_zero(std::bit_cast<std::uintptr_t>(gemm.bias) | full_alignment);
+  for (std::size_t which = 0; which < gemm.matrices.size(); ++which) {
     const auto row_bytes =
         static_cast<std::uintptr_t>(gemm.shape.leading[which] * element_bytes(gemm.shape.dtype));
     alignments[which] = 1U << std::countr_zero(std::bit_cast<std::uintptr_t>(gemm.matrices[which]) |
@@ -123,7 +135,8 @@ Blas::Plan Blas::make_plan(const Gemm& gemm, const Alignments& alignments) const
   if (status != status_not_supported) {
     api.heuristic.check(status);
   }
-  plan.exists = status == 0 && count > 0 && plan.found.status == 0;
+  plan.support =
+      status == 0 && count > 0 && plan.found.status == 0 ? Support::untried : Support::none;
   return plan;
 }
 
@@ -131,15 +144,20 @@ void Blas::multiply(const Gemm& gemm, Stream stream) {
   if (gemm.shape.epilogue == 0) {
     return multiply_plainly(gemm, stream);
   }
+  cublas().matmul.check(multiply_by_plan(gemm, stream));
+}
+
+int Blas::multiply_by_plan(const Gemm& gemm, Stream stream) {
   const Plan& plan = plan_for(gemm);
   if (gemm.bias != nullptr) {
     set(cublas().set_product, plan.product, product_bias, gemm.bias);
   }
   const auto& [a, b, c] = gemm.matrices;
-  cublas().matmul(lt_handle_.get(), plan.product.get(), factor(gemm.shape.dtype, 1), a,
-                  plan.layouts[0].get(), b, plan.layouts[1].get(), factor(gemm.shape.dtype, 0), c,
-                  plan.layouts[2].get(), c, plan.layouts[2].get(), plan.found.algorithm.data(),
-                  workspace_.get(), workspace_bytes_, stream);
+  return cublas().matmul.unchecked()(
+      lt_handle_.get(), plan.product.get(), factor(gemm.shape.dtype, 1), a, plan.layouts[0].get(),
+      b, plan.layouts[1].get(), factor(gemm.shape.dtype, 0), c, plan.layouts[2].get(), c,
+      plan.layouts[2].get(), plan.found.algorithm.data(), workspace_.get(), workspace_bytes_,
+      stream);
 }
 
 void Blas::multiply_plainly(const Gemm& gemm, Stream stream) {

@@ -47,8 +47,11 @@ class Blas {
  public:
   explicit Blas(const Gpu& gpu);
 
-  // Whether cuBLASLt has a kernel for the product with its epilogue.
-  bool can_fuse(const Gemm& gemm);
+  // Whether cuBLASLt has a kernel for a product with its epilogue. One that its heuristic offers
+  // may still be refused, so it is first tried where the caller can do without.
+  enum class Support : std::uint8_t { none, untried, proved };
+  Support support_for(const Gemm& gemm);
+  bool try_first(const Gemm& gemm, Stream stream);
   void multiply(const Gemm& gemm, Stream stream);
   // For when the last stream is about to be destroyed, after which its handle may name another.
   void forget_stream() { stream_.reset(); }
@@ -58,15 +61,16 @@ class Blas {
     Owned product;
     std::array<Owned, 3> layouts;
     Heuristic found = {};
-    bool exists = false;
+    Support support = Support::none;
   };
-  using Alignments = std::array<std::uint32_t, 3>;
+  using Alignments = std::array<std::uint32_t, 4>;  // of A, B, C and the bias
 
   template <typename... Parameters, typename... Arguments>
   Owned make(const Function<Handle*, Parameters...>& create, const Function<Handle>& destroy,
              Arguments... arguments) const;
-  const Plan& plan_for(const Gemm& gemm);
+  Plan& plan_for(const Gemm& gemm);
   Plan make_plan(const Gemm& gemm, const Alignments& alignments) const;
+  int multiply_by_plan(const Gemm& gemm, Stream stream);
   void multiply_plainly(const Gemm& gemm, Stream stream);
 
   const Gpu& gpu_;

@@ -124,7 +124,19 @@ void Gpu::free(void* memory, Stream stream) const {
   // This may be another thread, whose own stream that handle would mean. The legacy stream waits
   // for those of all threads.
   const bool per_thread = reinterpret_cast<std::uintptr_t>(stream) == per_thread_stream;
+  if (stream != nullptr && !per_thread && is_capturing(stream)) {
+    const std::scoped_lock lock(deferring_);
+    deferred_.emplace(stream, memory);
+    return;
+  }
   driver().free(memory, per_thread ? nullptr : stream);
+}
+
+void Gpu::free_deferred(Stream stream) const {
+  const std::scoped_lock lock(deferring_);
+  while (const auto entry = deferred_.extract(stream)) {
+    driver().free(entry.mapped(), stream);
+  }
 }
 
 std::shared_ptr<void> Gpu::allocate_shared(std::int64_t bytes, Stream stream) const {
@@ -145,6 +157,12 @@ void Gpu::trim() const {
   // The pool keeps what it has not yet seen to be free.
   driver().wait_for_stream(own_stream());
   driver().trim_pool(pool_, 0);
+}
+
+bool is_capturing(Stream stream) {
+  int status = 0;
+  driver().is_capturing(stream, &status);
+  return status != 0;
 }
 
 bool has_finished(const Owned& event) {

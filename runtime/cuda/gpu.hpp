@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -52,6 +53,7 @@ class Gpu {
   bool clean_up(const Work& work) const noexcept {
     try {
       const Scope scope(*this);
+      const Relaxed relaxed;
       work();
       return true;
     } catch (const std::exception&) {
@@ -64,7 +66,9 @@ class Gpu {
   Owned new_stream() const;
   // In the order of `stream`, from a pool of hostjit's own. `bytes` is not zero.
   void* allocate(std::int64_t bytes, Stream stream) const;
+  // A stream that is capturing cannot free it, so it then waits for `free_deferred`.
   void free(void* memory, Stream stream) const;
+  void free_deferred(Stream stream) const;
   // The same, freed on `stream` with its last owner.
   std::shared_ptr<void> allocate_shared(std::int64_t bytes, Stream stream) const;
   // Usable on any stream at once. Its last owner must know that no work uses it any more.
@@ -77,6 +81,20 @@ class Gpu {
   std::mutex& capture_mutex() { return capture_mutex_; }
 
  private:
+  // A collector may drop a result or an executable while someone is capturing a graph on another
+  // stream, which by default forbids freeing and waiting.
+  class Relaxed {
+   public:
+    Relaxed() { exchange_(&mode_); }
+    Relaxed(const Relaxed&) = delete;
+    Relaxed& operator=(const Relaxed&) = delete;
+    ~Relaxed() { exchange_.unchecked()(&mode_); }
+
+   private:
+    const Function<int*>& exchange_ = driver().exchange_capture_mode;
+    int mode_ = capture_relaxed;
+  };
+
   explicit Gpu(int index);
 
   int index_;
@@ -85,7 +103,11 @@ class Gpu {
   Handle pool_ = nullptr;
   Owned stream_;
   std::mutex capture_mutex_;
+  mutable std::mutex deferring_;
+  mutable std::multimap<Stream, void*> deferred_;
 };
+
+bool is_capturing(Stream stream);
 
 // Whether the work before the event's last record has finished.
 bool has_finished(const Owned& event);

@@ -13,12 +13,12 @@ constexpr std::uint64_t idle_before_eviction = 1024;
 }  // namespace
 
 // The graphs of one outline on one queue. New words go into a kernel's node. cuBLAS's nodes are
-// opaque, so a product whose addresses have changed is left out from then on, and issued plainly
-// between the graphs of what comes before and after it.
+// opaque, so a product whose addresses keep changing is left out until they settle, and issued
+// plainly between the graphs of what comes before and after it.
 class Graphs::Replay {
  public:
   Replay(const Stretch& stretch, std::uint64_t queue)
-      : queue_(queue), frozen_(stretch), changes_(stretch.size()), nodes_(stretch.size()) {}
+      : queue_(queue), frozen_(stretch), moves_(stretch.size()), nodes_(stretch.size()) {}
 
   bool serves(const Stretch& stretch, std::uint64_t queue) const {
     return queue == queue_ && frozen_.has_outline_of(stretch);
@@ -44,8 +44,14 @@ class Graphs::Replay {
   }
 
  private:
-  // One move may be the arena's growing, which is no reason to leave every product out for good.
-  static constexpr int max_changes = 2;
+  // One move may be the arena's growing, which is no reason to leave every product out.
+  static constexpr int max_moves = 2;
+  static constexpr int runs_to_settle = 64;
+
+  struct Moves {
+    int count = 0;
+    int runs_since = 0;
+  };
 
   struct Piece {
     std::size_t begin;
@@ -54,18 +60,24 @@ class Graphs::Replay {
     Owned instance;
   };
 
-  bool is_left_out(std::size_t position) const { return changes_[position] >= max_changes; }
+  bool is_left_out(std::size_t position) const { return moves_[position].count == max_moves; }
 
+  // Says whether the graphs must be captured again.
   bool note_moved_products(Stretch& stretch) {
-    bool moved = false;
+    bool outdated = false;
     for (std::size_t position = 0; position < stretch.size(); ++position) {
-      if (std::holds_alternative<Gemm>(stretch[position]) && !is_left_out(position) &&
+      Moves& moves = moves_[position];
+      if (std::holds_alternative<Gemm>(stretch[position]) &&
           stretch[position] != frozen_[position]) {
-        ++changes_[position];
-        moved = true;
+        outdated = outdated || !is_left_out(position);
+        moves = {std::min(moves.count + 1, max_moves)};
+        frozen_[position] = stretch[position];
+      } else if (moves.count > 0 && ++moves.runs_since == runs_to_settle) {
+        outdated = outdated || is_left_out(position);
+        moves = {};
       }
     }
-    return moved;
+    return outdated;
   }
 
   void capture(Stretch& stretch, const Destination& to) {
@@ -153,7 +165,7 @@ class Graphs::Replay {
 
   std::uint64_t queue_;
   Stretch frozen_;  // what the instances hold now
-  std::vector<int> changes_;
+  std::vector<Moves> moves_;
   std::vector<Handle> nodes_;
   std::vector<Piece> pieces_;
   bool captured_ = false;

@@ -232,8 +232,10 @@ class Product {
     Gemm whole = gemm;
     whole.shape.epilogue = epilogue_;
     whole.bias = bias_;
-    fused_ = epilogue_ != 0 && swapped && queue_.blas().can_fuse(whole);
-    queue_.multiply(fused_ ? whole : gemm);
+    fused_ = epilogue_ != 0 && swapped && queue_.multiply_with_epilogue(whole);
+    if (!fused_) {
+      queue_.multiply(gemm);
+    }
   }
 
   Queue& queue_;

@@ -51,11 +51,14 @@ class Queue::Memory : public Allocator {
       // Recorded work may use it.
       queue_.attempt([&] { queue_.flush(); });
     }
+    Request used = placed(request);
+    if (retiring == std::this_thread::get_id()) {
+      used.stream = gpu_.own_stream();
+    }
     if (embedders_ != nullptr) {
-      embedders_->release(memory, placed(request));
+      embedders_->release(memory, used);
     } else {
-      const bool is_idle = retiring == std::this_thread::get_id();
-      gpu_.clean_up([&] { gpu_.free(memory, is_idle ? gpu_.own_stream() : stream_); });
+      gpu_.clean_up([&] { gpu_.free(memory, used.stream); });
     }
   }
 
@@ -183,6 +186,18 @@ void Queue::multiply(const Gemm& gemm) {
   }
   stretch_.add(gemm);
   flush_if_due();
+}
+
+bool Queue::multiply_with_epilogue(const Gemm& gemm) {
+  const Blas::Support support = blas().support_for(gemm);
+  if (support == Blas::Support::untried) {
+    flush();
+    return blas().try_first(gemm, stream_);
+  }
+  if (support == Blas::Support::proved) {
+    multiply(gemm);
+  }
+  return support == Blas::Support::proved;
 }
 
 void Queue::flush_if_due() {

@@ -63,6 +63,8 @@ class Queue {
   Blas& blas();
   void launch(const Kernel& kernel, unsigned blocks, unsigned threads, const std::int64_t* words);
   void multiply(const Gemm& gemm);
+  // Does nothing, and says so, if cuBLASLt has no kernel for it.
+  bool multiply_with_epilogue(const Gemm& gemm);
   // Issues what has been recorded. It must come before any other use of the stream.
   void flush();
   void wait();

@@ -58,13 +58,12 @@ void KeepQueue::operator()(Queue* queue) const noexcept {
 
 LentQueue take_queue(Gpu& gpu, Stream stream, const std::shared_ptr<Allocator>& allocator) {
   // The caller's graph would keep the addresses of an arena that later calls reuse or free.
-  int capturing = 0;
-  driver().is_capturing(stream, &capturing);
-  if (capturing != 0) {
+  if (is_capturing(stream)) {
     throw RunError(
         "hostjit cannot be called on a stream that is capturing a CUDA graph; call it outside the "
         "capture, where it makes graphs of its own");
   }
+  gpu.free_deferred(stream);
   unsigned long long stream_id = 0;
   driver().stream_id(stream, &stream_id);
   const Queue::Purpose purpose{&gpu, stream_id, allocator.get()};

@@ -102,10 +102,10 @@ class Executable::State {
     return results;
   }
 
-  void check_calls() {
+  void check_calls(bool wait) {
     for (const NativeFunction* variant : {dense_.get(), has_general_ ? general_.get() : nullptr}) {
       if (variant != nullptr) {
-        variant->check_calls();
+        variant->check_calls(wait);
       }
     }
   }
@@ -136,6 +136,10 @@ class Executable::State {
                          stats);
     }
     const NativeFunction& native = are_dense(function(), arguments) ? *dense_ : general();
+    // A variant looks only at its own earlier calls.
+    if (has_general_) {
+      (&native == dense_.get() ? general_ : dense_)->check_calls(false);
+    }
     const auto run_native = [&](runtime::Observer* observer) {
       active.observer = observer;
       try {
@@ -226,7 +230,7 @@ Tensor Executable::state(std::string_view name) const {
   return owned_->read(name);
 }
 
-void Executable::check_calls() const { state_->check_calls(); }
+void Executable::check_calls() const { state_->check_calls(true); }
 
 const Program& Executable::program() const { return state_->program(); }
 

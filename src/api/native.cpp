@@ -263,9 +263,9 @@ std::vector<Datum> NativeFunction::call(std::span<const Datum> arguments,
   return Call(*this, options, stats, caller).run(arguments);
 }
 
-void NativeFunction::check_calls() const {
+void NativeFunction::check_calls(bool wait) const {
   if (gpu_ != nullptr) {
-    gpu_->check_calls(true);
+    gpu_->check_calls(wait);
   }
 }
 

@@ -31,7 +31,7 @@ class NativeFunction {
                           Stats& stats, runtime::Caller* caller = nullptr) const;
 
   // See `Executable::check_calls`.
-  void check_calls() const;
+  void check_calls(bool wait) const;
 
   std::int64_t kernel_count() const;
   const Options& options() const { return options_; }

@@ -96,6 +96,42 @@ TEST_CASE("the graphs of ever new sizes are bounded in number, and go with their
   CHECK(counted("graph_instances") == before);
 }
 
+TEST_CASE("products come back into the graph once the arena has stopped growing") {
+  trim();
+  const Executable function = compiled_for_gpu(layers, {.checked = true});
+  const std::vector<Datum> small = on_gpu(arguments_for(2, 1));
+  const auto call = [&] { function(small); };
+  for (const std::int64_t rows : {64, 256, 1024}) {
+    call();
+    call();
+    function(on_gpu(arguments_for(rows, 1)));
+  }
+  for (int calls = 0; calls < 70; ++calls) {
+    call();
+  }
+  CHECK(calls_of("cublasGemmEx", call) == 0);
+}
+
+TEST_CASE("results may be dropped while the caller is capturing") {
+  const Executable function = compiled_for_gpu(layers);
+  const std::vector<Datum> arguments = on_gpu(arguments_for(5, 1));
+  const CurrentContext context;
+  Stream stream = nullptr;
+  cu("cuStreamCreate", &stream, 1);
+  CHECK(leaks_of([&] {
+          std::vector<std::vector<Datum>> results{function(arguments),
+                                                  function.call(arguments, {.stream = stream})};
+          void* graph = nullptr;
+          cu("cuStreamBeginCapture", stream, 0);
+          results.clear();
+          CHECK(cu_status("cuStreamEndCapture", stream, &graph) == 0);
+          cu("cuGraphDestroy", graph);
+          function.call(arguments, {.stream = stream});
+          function.check_calls();
+        }) == "");
+  cu("cuStreamDestroy", stream);
+}
+
 TEST_CASE("a loop that reads the device replays its body") {
   const Executable function = compiled_for_gpu(R"(func @f(%x: f32[6, 6]) {
     %y, %n = while carry(%a = %x, %k = 0) {

@@ -87,6 +87,16 @@ TEST_CASE("a caller who never asks hears of it in the next call after the kernel
   function.check_calls();
 }
 
+TEST_CASE("the next call reports it even if it takes the other variant") {
+  const Executable function = compiled_for_gpu(gather);
+  std::vector<Datum> strided = gathering(4);
+  const Tensor x = std::get<Tensor>(strided[0]);
+  strided[0] = Tensor(x.dtype(), x.data(), x.shape(), Shape{1, 4}, x.owner(), x.device());
+  function(strided);
+  synchronize(first_gpu);
+  check_contains(refusal<RunError>([&] { function(gathering(1)); }), "in an earlier call");
+}
+
 TEST_CASE("a checked call, and one that reads the device, report it themselves") {
   const std::vector<Datum> arguments = gathering(4);
   check_contains(refusal<RunError>([&] { compiled_for_gpu(gather, {.checked = true})(arguments); }),

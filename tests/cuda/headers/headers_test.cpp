@@ -122,6 +122,9 @@ static_assert(function_max_dynamic_shared_bytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC
 static_assert(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 static_assert(jit_error_log == CU_JIT_ERROR_LOG_BUFFER);
 static_assert(jit_error_log_bytes == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
+static_assert(
+    matches<decltype(Driver::exchange_capture_mode), PFN_cuThreadExchangeStreamCaptureMode_v10010>);
+static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 static_assert(stream_non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(event_without_timing == CU_EVENT_DISABLE_TIMING);
