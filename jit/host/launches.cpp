@@ -1,5 +1,7 @@
 #include "jit/host/launches.hpp"
 
+#include <llvm/IR/MDBuilder.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <map>
@@ -68,7 +70,8 @@ void Launches::branch(llvm::Value* condition, llvm::BasicBlock* next,
   llvm::IRBuilder<>& builder = emitter_.builder();
   llvm::BasicBlock* taken = emitter_.new_block("taken");
   llvm::BasicBlock* passed = emitter_.new_block("passed");
-  builder.CreateCondBr(condition, taken, passed);
+  builder.CreateCondBr(condition, taken, passed,
+                       llvm::MDBuilder(builder.getContext()).createLikelyBranchWeights());
   builder.SetInsertPoint(taken);
   emitter_.conditionally(body);
   builder.CreateBr(next);

@@ -32,7 +32,7 @@ class Launches {
   llvm::Value* allows(const GpuPlan& plan);
   void launch(const ir::Operation& operation, const GpuLaunch& launch, std::int64_t code);
   std::int64_t add_kernel_failures(const ir::Operation& operation);
-  // Runs `body` if `condition` holds, and goes on at `next` in that case only.
+  // Runs `body` if `condition` holds, as it mostly does, and goes on at `next` in that case only.
   void branch(llvm::Value* condition, llvm::BasicBlock* next, const std::function<void()>& body);
   llvm::Value* launcher_field(std::size_t offset);
   void move_element(const char* symbol, DType dtype, llvm::Value* host, llvm::Value* device);

@@ -113,12 +113,12 @@ TEST_CASE("products come back into the graph once the arena has stopped growing"
 }
 
 TEST_CASE("results may be dropped while the caller is capturing") {
-  const Executable function = compiled_for_gpu(layers);
   const std::vector<Datum> arguments = on_gpu(arguments_for(5, 1));
   const CurrentContext context;
   Stream stream = nullptr;
   cu("cuStreamCreate", &stream, 1);
   CHECK(leaks_of([&] {
+          const Executable function = compiled_for_gpu(layers);
           std::vector<std::vector<Datum>> results{function(arguments),
                                                   function.call(arguments, {.stream = stream})};
           void* graph = nullptr;
