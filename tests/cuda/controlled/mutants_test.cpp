@@ -48,6 +48,36 @@ TEST_CASE_FIXTURE(Steering, "the first barrier of each kind of kernel is missed"
   }
 }
 
+TEST_CASE_FIXTURE(Steering, "each wait that forks or joins a stream_for is missed") {
+  const Program program = parse(R"(func @main(%x: f32[8, 4], %w: f32[4, 4]) {
+    %n = neg(%x)
+    %h = matmul(%n, %w)
+    %y = cumsum(%h, dim=0)
+    return %y
+  })");
+  const Executable split = compile(program, {.device = "cuda", .streams = 2, .split = 2});
+  unsigned seed = 0;
+  const auto differs = [&] {
+    // New numbers each time, since the buffers still hold those of the last call.
+    ++seed;
+    return difference_on_gpu(split, {small_numbers(DType::f32, {8, 4}, seed),
+                                     small_numbers(DType::f32, {4, 4})}) != "";
+  };
+  CHECK_FALSE(differs());
+  for (std::int64_t wait = 1; wait <= 4; ++wait) {
+    INFO("wait ", wait);
+    bool noticed = false;
+    for (const std::int64_t order : {0, 1}) {
+      set("quiet", 1);
+      set("order", order);
+      set("drop_wait", wait);
+      noticed = differs() || noticed;
+      stand_in_reset();
+    }
+    CHECK(noticed);
+  }
+}
+
 constexpr const char* weighted = R"(
   func @main(%x: f32[4]) {
     %w = constant(values=[1, 2, 3, 5]) : f32[4]
