@@ -4,6 +4,7 @@ Neither door may leave anything to PyTorch. The exit status is 1 if a model fail
 """
 
 import argparse
+import copy
 import functools
 import sys
 import time
@@ -66,13 +67,32 @@ DOORS = {"from_torch": through_from_torch, "backend": through_backend}
 
 
 @torch.no_grad()
-def compare(door, model, inputs):
+def run_natively(door, model, inputs):
     before = hostjit.counts()
     result = DOORS[door](model, inputs)(**inputs)
     after = hostjit.counts()
     assert after["native_calls"] == before["native_calls"] + 1
     assert after["fallbacks"] == before["fallbacks"]
-    return largest_difference(result, model(**inputs))
+    return result
+
+
+@torch.no_grad()
+def compare(door, model, inputs):
+    return largest_difference(run_natively(door, model, inputs), model(**inputs))
+
+
+@torch.no_grad()
+def judge(door, model, inputs):
+    """Whether the door is right, and the figures. Eager's own rounding can use up the tolerance,
+    as in Whisper's encoder; then eager in f64 decides."""
+    result = run_natively(door, model, inputs)
+    difference = largest_difference(result, model(**inputs))
+    if difference <= TOLERANCE:
+        return True, f"{difference:.1e}"
+    wide = {name: it.double() if it.is_floating_point() else it for name, it in inputs.items()}
+    exact = [it.float() for it in tensors_in(copy.deepcopy(model).double()(**wide))]
+    error = largest_difference(tensors_in(result), exact)
+    return error <= TOLERANCE, f"{difference:.1e} from eager, {error:.1e} from eager in f64"
 
 
 def load(kind, name):
@@ -147,14 +167,13 @@ MODELS = {
 def report(name, door, model, inputs):
     start = time.perf_counter()
     try:
-        difference = compare(door, model, inputs)
+        agrees, figures = judge(door, model, inputs)
     except Exception:
         traceback.print_exc()
-        difference = float("nan")
-    agrees = difference <= TOLERANCE
+        agrees, figures = False, ""
     seconds = time.perf_counter() - start
     verdict = "agrees" if agrees else "FAILS"
-    print(f"{name:40} {door:10} {verdict:6} {difference:8.1e} {seconds:6.1f} s", flush=True)
+    print(f"{name:40} {door:10} {seconds:6.1f} s  {verdict:6} {figures}", flush=True)
     return agrees
 
 
