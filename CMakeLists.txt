@@ -3,6 +3,7 @@ project(hostjit VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HOSTJIT_TESTS "Build the tests and the C++ benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HOSTJIT_PYTHON "Build the Python extension" OFF)
+option(HOSTJIT_SELF_CONTAINED "Link LLVM and OpenBLAS into the library, hidden" OFF)
 set(HOSTJIT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 include(cmake/Settings.cmake)
@@ -33,6 +34,10 @@ target_include_directories(hostjit SYSTEM INTERFACE $<BUILD_INTERFACE:${HOSTJIT_
 target_compile_features(hostjit PUBLIC cxx_std_20)
 
 add_subdirectory(src/cli)
+include(cmake/Install.cmake)
+if(HOSTJIT_SELF_CONTAINED)
+  include(cmake/SelfContained.cmake)
+endif()
 if(HOSTJIT_PYTHON)
   add_subdirectory(python)
 endif()

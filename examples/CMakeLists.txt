@@ -1,4 +1,12 @@
-# The examples check their own results, and so are also tests.
+# The examples check their own results, and so are also tests. This folder also builds by itself,
+# against an installed hostjit.
+cmake_minimum_required(VERSION 3.25)
+project(hostjit_examples LANGUAGES C CXX)
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(hostjit 0.1 REQUIRED)
+  enable_testing()
+endif()
+
 foreach(source mlp.cpp framework.cpp embed.c)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})

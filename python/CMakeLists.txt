@@ -26,5 +26,9 @@ set_target_properties(hostjit_python PROPERTIES OUTPUT_NAME _native)
 # A wheel holds the extension, the library and the command line side by side.
 if(SKBUILD)
   set_target_properties(hostjit_python hostjit_cli PROPERTIES INSTALL_RPATH "$ORIGIN")
-  install(TARGETS hostjit_python hostjit hostjit_cli DESTINATION hostjit COMPONENT python)
+  install(TARGETS hostjit_python hostjit hostjit_cli
+    RUNTIME DESTINATION hostjit COMPONENT python
+    LIBRARY DESTINATION hostjit COMPONENT python NAMELINK_SKIP)
+  file(GLOB licence ${nanobind_folder}-*.dist-info/licenses/LICENSE)
+  install(FILES ${licence} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/included RENAME nanobind.txt COMPONENT python)
 endif()

@@ -38,6 +38,13 @@ hostjit_tests(embedding hostjit Threads::Threads)
 add_subdirectory(random)
 add_subdirectory(cuda)
 
+if(NOT HOSTJIT_SANITIZE)
+  add_test(NAME installed
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+  set_tests_properties(installed PROPERTIES ENVIRONMENT
+    "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CMAKE_GENERATOR=${CMAKE_GENERATOR}")
+endif()
+
 find_path(HOSTJIT_CUDA_INCLUDE cudaTypedefs.h HINTS /usr/local/cuda ENV CUDA_HOME PATH_SUFFIXES include)
 add_library(cuda_headers OBJECT cuda/headers/headers_test.cpp)
 target_link_libraries(cuda_headers PRIVATE hostjit_runtime)
