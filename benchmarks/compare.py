@@ -16,7 +16,9 @@ ROUNDS = 15
 SECONDS_A_ROUND = 0.02
 
 
-def seconds_a_call(functions: Sequence[Callable[..., object]], args: tuple) -> list[float]:
+def seconds_a_call(
+    functions: Sequence[Callable[..., object]], args: tuple, rounds: int = ROUNDS
+) -> list[float]:
     """The median of each function. They take turns, so that noise falls on all alike."""
 
     def measure(function: Callable[..., object], calls: int) -> float:
@@ -26,8 +28,8 @@ def seconds_a_call(functions: Sequence[Callable[..., object]], args: tuple) -> l
         return (time.perf_counter() - start) / calls
 
     counts = [max(3, int(SECONDS_A_ROUND / measure(function, 3))) for function in functions]
-    rounds = [list(map(measure, functions, counts)) for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    turns = [list(map(measure, functions, counts)) for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
 def compare(name: str, thread_counts: Sequence[int]) -> None:
