@@ -178,7 +178,10 @@ class Run {
       if (gettid() == getpid()) {
         acquire_gil();
         if (PyErr_CheckSignals() != 0) {
-          throw nb::python_error();
+          // Other lanes of a `stream_for` may need the GIL before the call can end.
+          const std::exception_ptr interruption = std::make_exception_ptr(nb::python_error());
+          release_gil();
+          std::rethrow_exception(interruption);
         }
         release_gil();
       }

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "api/program_access.hpp"
@@ -93,6 +94,51 @@ void remove_pending(const fs::path& folder, const fs::path& weights_path) {
   }
 }
 
+std::string read_text(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  // In pieces, since it may be a pipe; and no further than the parser needs to refuse it.
+  std::vector<char> piece(std::size_t{1} << 16U);
+  while (file && text.size() <= text::max_text_bytes) {
+    text.append(piece.data(),
+                static_cast<std::size_t>(file.read(piece.data(), std::ssize(piece)).gcount()));
+  }
+  if (!file && !file.eof()) {
+    refuse_file(path, "cannot read it: " + std::generic_category().message(errno));
+  }
+  return text;
+}
+
+// Whether the program at `path` was saved with that file, which nothing else then needs.
+bool is_sealed_with(std::string_view text, const fs::path& weights_path) {
+  return text.find("\"weights_file\":" + nlohmann::json(weights_path.filename().string()).dump()) !=
+         std::string_view::npos;
+}
+
+// `model.safetensors` is also what a checkpoint is usually called, and that must not be lost.
+void check_replaceable(std::string_view old_text, const fs::path& weights_path) {
+  if (!fs::exists(weights_path) || is_sealed_with(old_text, weights_path)) {
+    return;
+  }
+  const auto is_named = [&](const auto& tensor) {
+    return old_text.find('"' + tensor.first + '"') != std::string_view::npos;
+  };
+  if (old_text.empty() ||
+      !std::ranges::all_of(text::read_safetensors(map_file(weights_path)), is_named)) {
+    refuse_file(
+        weights_path,
+        "saving would replace this file, which holds tensors that are not the saved program's; "
+        "remove it, or save under another name");
+  }
+}
+
+// So that a link to a saved program stays a link, and the weights lie beside its target.
+fs::path through_links(const fs::path& path) {
+  std::error_code error;
+  const fs::path target = fs::is_symlink(path, error) ? fs::weakly_canonical(path, error) : path;
+  return error ? path : target;
+}
+
 void write_files(const fs::path& path, const fs::path& weights_path, Manifest manifest,
                  std::string_view program_text, const text::NamedTensors& tensors) {
   DraftFile text_draft(path);
@@ -109,7 +155,9 @@ void write_files(const fs::path& path, const fs::path& weights_path, Manifest ma
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const fs::path pending = pending_path(weights_path, manifest.weights_checksum);
   const FolderLock lock(folder);
+  const std::string old_text = fs::exists(path) ? read_text(path) : "";
   if (weights_draft) {
+    check_replaceable(old_text, weights_path);
     weights_draft->rename(pending);
     lock.sync();
   }
@@ -118,26 +166,13 @@ void write_files(const fs::path& path, const fs::path& weights_path, Manifest ma
   std::error_code error;
   if (weights_draft) {
     fs::rename(pending, weights_path, error);
+  } else if (is_sealed_with(old_text, weights_path)) {
+    fs::remove(weights_path, error);
   }
   if (error) {
     throw FileError(fmt::format("{}: {}", weights_path.string(), error.message()));
   }
   remove_pending(folder, weights_path);
-}
-
-std::string read_text(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  // In pieces, since it may be a pipe; and no further than the parser needs to refuse it.
-  std::vector<char> piece(std::size_t{1} << 16U);
-  while (file && text.size() <= text::max_text_bytes) {
-    text.append(piece.data(),
-                static_cast<std::size_t>(file.read(piece.data(), std::ssize(piece)).gcount()));
-  }
-  if (!file && !file.eof()) {
-    refuse_file(path, "cannot read it: " + std::generic_category().message(errno));
-  }
-  return text;
 }
 
 MappedFile map_weights(const fs::path& weights_path, const std::string& checksum) {
@@ -149,7 +184,10 @@ MappedFile map_weights(const fs::path& weights_path, const std::string& checksum
 }
 
 text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) {
-  const fs::path weights_path = path.parent_path() / manifest.weights_file;
+  fs::path weights_path = path.parent_path() / manifest.weights_file;
+  if (std::error_code ignored; !fs::exists(weights_path, ignored)) {
+    weights_path = through_links(path).parent_path() / manifest.weights_file;
+  }
   try {
     const MappedFile file = map_weights(weights_path, manifest.weights_checksum);
     if (jit::checksum(file.text()) != manifest.weights_checksum) {
@@ -215,7 +253,8 @@ Program load(const fs::path& path, const std::string& entry, Attachments& attach
   return load_latest(path, entry, &attachments);
 }
 
-void save(const Program& program, const fs::path& path, const Attachments& attachments) {
+void save(const Program& program, const fs::path& given_path, const Attachments& attachments) {
+  const fs::path path = through_links(given_path);
   if (path.extension() == ".safetensors") {
     refuse_file(path, "that name is for the weights; give the name of the IR text");
   }
@@ -233,6 +272,14 @@ void save(const Program& program, const fs::path& path, const Attachments& attac
     manifest.attached[name] = stored.add(name, tensor);
   }
   try {
+    if (std::error_code ignored; fs::is_other(path, ignored) && stored.tensors().empty()) {
+      // A pipe or a device cannot be replaced, only written.
+      if (!(std::ofstream(path, std::ios::binary)
+            << seal(path, manifest, program_text) << std::flush)) {
+        throw FileError(std::generic_category().message(errno));
+      }
+      return;
+    }
     write_files(path, weights_path, std::move(manifest), program_text, stored.tensors());
   } catch (const FileError& error) {
     refuse_file(path, fmt::format("cannot write it: {}", error.what()));

@@ -71,7 +71,8 @@ class HeadSharer : public Rewriter {
     });
     const bool merges_heads = *(merged->type.shape.end() - heads_from_end) == split[0] * split[1] &&
                               with_heads(merged->type.shape, split) == spread->type.shape;
-    return merges_heads && !is_changed ? spread : nullptr;
+    // A single head broadcasts against any number of the query's, and so is shared as it is.
+    return merges_heads && !is_changed && split[0] * split[1] != 1 ? spread : nullptr;
   }
 
   const Value* in_groups(const Value& value, const Value& spread) {

@@ -81,6 +81,27 @@ TEST_CASE_FIXTURE(Saved, "equal weights are stored once, and attachments come ba
   check_contains(refusal([&] { save(tied, text, {.metadata = "\xff"}); }), "must be UTF-8");
 }
 
+TEST_CASE_FIXTURE(Folder, "a checkpoint that has the name of the weights is not replaced") {
+  const std::string checkpoint = read_file("tests/api/saved/unversioned.safetensors");
+  write_file(path / "model.safetensors", checkpoint);
+  check_contains(refusal([&] { numbered(2).save(path / "model.hir"); }), "model.safetensors");
+  CHECK(names() == Names{"model.safetensors"});
+  CHECK(read_file(path / "model.safetensors") == checkpoint);
+
+  fs::copy("tests/api/saved", path);
+  numbered(2).save(path / "unversioned.hir");
+  CHECK(number_of(load(path / "unversioned.hir")) == 22);
+}
+
+TEST_CASE_FIXTURE(Folder, "a link to a saved program is followed") {
+  fs::create_directory(path / "v3");
+  parse("func @f() { }").save(path / "v3/m.hir");
+  fs::create_symlink("v3/m.hir", path / "latest.hir");
+  numbered(2).save(path / "latest.hir");
+  CHECK(fs::is_symlink(path / "latest.hir"));
+  CHECK(number_of(load(path / "latest.hir")) == 22);
+}
+
 TEST_CASE_FIXTURE(Saved, "a newer version is refused by name") {
   write_file(text, std::regex_replace(read_file(text), std::regex("format 1"), "format 2"));
   check_contains(load_refusal(), "m.hir: error: it has format version 2");

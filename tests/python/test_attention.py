@@ -165,3 +165,16 @@ def test_grouped_queries_from_torch(key_heads, value_heads, mask_shape):
     arguments = tuple(random(torch.float32, *shape) for shape in shapes)
     compiled = hostjit.from_torch(Attention(), arguments)
     torch.testing.assert_close(compiled(*arguments), Attention()(*arguments))
+
+
+def test_one_head_that_is_expanded_to_one_still_broadcasts():
+    text = """func @f(%q: f32[2, 4, 3, 8], %k: f32[2, 1, 5, 8]) {
+      %v = view(%k, shape=[2, 1, 1, 5, 8])
+      %e = expand(%v, shape=[2, 1, 1, 5, 8])
+      %m = reshape(%e, shape=[2, 1, 5, 8])
+      %y = attention(%q, %m, %m)
+      return %y
+    }"""
+    q, k = torch.randn(2, 4, 3, 8), torch.randn(2, 1, 5, 8)
+    every = k.expand(2, 4, 5, 8)
+    torch.testing.assert_close(hostjit.compile(text)(q, k), attend(q, every, every))
