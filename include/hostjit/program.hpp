@@ -55,8 +55,8 @@ class HOSTJIT_API Program {
   // IR text that parses back to the same program.
   std::string text() const;
 
-  // Writes IR text to `path` and, if there are large constants, their values beside it, with the
-  // extension `.safetensors`. Whoever loads meanwhile, or after a crash, gets the old or the new.
+  // Writes IR text to `path` and, if there are large constants, their values beside it, in a
+  // `.safetensors` file. Whoever loads meanwhile, or after a crash, gets the old or the new.
   void save(const std::filesystem::path& path) const;
 
  private:

@@ -83,8 +83,8 @@ def compare(door, model, inputs):
 
 @torch.no_grad()
 def judge(door, model, inputs):
-    """Whether the door is right, and the figures. Eager's own rounding can use up the tolerance,
-    as in Whisper's encoder; then eager in f64 decides."""
+    """Whether the door agrees with eager, and the figures. After a miss, eager in f64 shows how much
+    of it is eager's own rounding."""
     result = run_natively(door, model, inputs)
     difference = largest_difference(result, model(**inputs))
     if difference <= TOLERANCE:
@@ -92,7 +92,7 @@ def judge(door, model, inputs):
     wide = {name: it.double() if it.is_floating_point() else it for name, it in inputs.items()}
     exact = [it.float() for it in tensors_in(copy.deepcopy(model).double()(**wide))]
     error = largest_difference(tensors_in(result), exact)
-    return error <= TOLERANCE, f"{difference:.1e} from eager, {error:.1e} from eager in f64"
+    return False, f"{difference:.1e} from eager, {error:.1e} from eager in f64"
 
 
 def load(kind, name):
