@@ -17,6 +17,7 @@ from pathlib import Path
 from parts import Outcome, Part, Report, Runner
 
 BUNDLE = Path(__file__).resolve().parent
+DEVICE_SUITE = [BUNDLE / "bin/test_cuda", "--no-intro", "--no-colors"]
 SECONDS = 460
 # Shares of the whole time. The benchmarks get whatever the tests leave.
 ALL_TESTS, ONE_TEST, MEASURING = 0.45, 0.25, 0.17
@@ -57,7 +58,7 @@ def prepare_environment(rehearsal: bool, scratch: Path) -> None:
         "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
     }
-    for name in ("HOSTJIT_CUDA_DRIVER", "HOSTJIT_CUBLAS", "HOSTJIT_CUBLASLT"):
+    for name in ("HOSTJIT_CUDA_DRIVER", "HOSTJIT_CUBLAS", "HOSTJIT_CUBLASLT", "HOSTJIT_NCCL"):
         if rehearsal:
             os.environ[name] = str(BUNDLE / "bin/libcuda_stand_in.so")
         elif "stand_in" in os.environ.get(name, ""):
@@ -81,15 +82,25 @@ def native_environment() -> dict[str, str]:
     return {"LD_LIBRARY_PATH": os.pathsep.join([*path_list("LD_LIBRARY_PATH"), *folders])}
 
 
-def device_tests(seconds: float) -> list[Part]:
+def names_of_tests(*flags: str) -> list[str]:
+    command = [*DEVICE_SUITE, "--list-test-cases", *flags]
+    environment = os.environ | native_environment()
+    listing = subprocess.check_output(command, env=environment, text=True, timeout=30)
+    return re.split(r"^=+$", listing, flags=re.M)[1].strip().splitlines()
+
+
+def device_tests(report: Report, seconds: float) -> list[Part]:
     """A process for each, since one fault spoils a CUDA context for good."""
-    command = [BUNDLE / "bin/test_cuda", "--no-intro", "--no-colors"]
-    listing = subprocess.check_output([*command, "--list-test-cases"], text=True, timeout=30)
-    names = re.split(r"^=+$", listing, flags=re.M)[1].strip().splitlines()
-    environment = native_environment()
+    names, environment = names_of_tests(), native_environment()
+    for name in names_of_tests("--no-skip"):
+        if name not in names:
+            report.add(
+                Outcome(f"device: {name}", "skipped", 0, "a library that it needs is absent")
+            )
+    # In a filter, a comma would part two patterns.
+    filters = {name: f"--test-case={name.replace(',', '?')}" for name in names}
     return [
-        Part(f"device: {name}", [*command, f"--first={n}", f"--last={n}"], seconds, environment)
-        for n, name in enumerate(names, 1)
+        Part(f"device: {it}", [*DEVICE_SUITE, filters[it]], seconds, environment) for it in names
     ]
 
 
@@ -154,7 +165,7 @@ def run_parts(options: argparse.Namespace, report: Report, scratch: Path) -> Non
         report.add(Outcome("finding a GPU", "FAILED", found.seconds, found.output))
         return
 
-    suite = device_tests(seconds)
+    suite = device_tests(report, seconds)
     tests = [*random_programs(5 if options.rehearse else 250, seconds), *suite]
     tests += torch_checks(device, seconds)
     search = os.pathsep.join([*path_list("PATH"), "/usr/local/cuda/bin"])
