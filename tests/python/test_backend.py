@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import doors
@@ -153,19 +154,44 @@ def test_gradients_pass_through_a_branch():
         assert_close(torch.autograd.grad(compiled(x.requires_grad_()), x)[0], derivative(x))
 
 
-def test_overlap_in_a_graph_with_gradients_is_never_wrong():
+@pytest.mark.parametrize("wrap", [torch.as_tensor, lambda it: torch.from_numpy(it.numpy())])
+def test_overlap_in_a_graph_with_gradients_is_never_wrong(wrap):
     def function(a, b, weight):
         a.add_(10)
         return b * weight
 
     def overlapping():
         base = torch.arange(4.0)
-        return base[:3], base[1:], weight
+        return wrap(base[:3]), wrap(base[1:]), weight
 
     weight, compiled = torch.ones(3, requires_grad=True), backend(function, strict=False)
     doors.assert_like_eager(compiled, function, lambda: (torch.ones(3), torch.ones(3), weight))
     with pytest.warns(hostjit.FallbackWarning, match="overlaps"):
         doors.assert_like_eager(compiled, function, overlapping)
+
+
+@pytest.mark.parametrize(("x_has_grad", "expected"), [(False, [1.0, 0, 0]), (True, [0.0, 1, 1])])
+def test_gradients_pass_through_an_assignment_to_an_argument(x_has_grad, expected):
+    def assign(x, y):
+        x[0] = y[0]
+
+    weight = torch.ones(3, requires_grad=True)
+    x, y = (weight + 1, torch.ones(3)) if x_has_grad else (torch.ones(3), weight)
+    backend(assign)(x, y)
+    assert torch.autograd.grad(x.sum(), weight)[0].tolist() == expected
+
+
+def test_tangents_are_never_dropped():
+    x, compiled = torch.tensor([3.0]), backend(lambda x: x * x, strict=False)
+    exported = doors.from_torch(lambda x: x * x)
+    assert compiled(x) == exported(x) == 9
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.ones(1))
+        with pytest.warns(hostjit.FallbackWarning, match="forward-mode"):
+            assert compiled(x) == 9
+        assert forward_ad.unpack_dual(compiled(dual)).tangent == 6
+        with pytest.raises(hostjit.ArgumentError, match="tangent"):
+            exported(dual)
 
 
 def test_modes_may_change_between_calls():
@@ -215,6 +241,34 @@ def test_what_is_missing_runs_in_pytorch_with_one_warning():
     (message,) = [str(it.message) for it in caught if it.category is hostjit.FallbackWarning]
     assert "aten.lgamma" in message and "z = y.lgamma()" in message
     assert counts["native_calls"] >= 6 and counts["fallbacks"] >= 9
+
+
+def test_a_parameter_that_another_part_writes_is_not_frozen():
+    def function(x):
+        y = (x * weight).lgamma()
+        weight.add_(1)
+        return y.exp()
+
+    weight = nn.Parameter(torch.tensor([3.0]), requires_grad=False)
+    compiled = backend(function, strict=False, freeze=True)
+    with pytest.warns(hostjit.FallbackWarning):
+        results = [compiled(torch.ones(1)) for _ in range(2)]
+    assert_close(torch.cat(results), torch.tensor([2.0, 6.0]))
+
+
+@pytest.mark.filterwarnings("ignore::hostjit.FallbackWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.add_(1).unsqueeze_(0) * 2,
+        lambda x: (x + 1)[1:].mul_(2).as_strided((2,), (1,), 0) + 1,
+        lambda x: torch.add(x, 1, out=torch.empty(0)) * 2,
+    ],
+)
+def test_pytorch_gets_the_tensor_that_eager_would_give_it(function):
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="hostjit")
+    doors.assert_like_eager(compiled, function, lambda: [torch.rand(4)])
 
 
 def test_what_is_beyond_the_limits_of_the_ir_runs_in_pytorch():

@@ -51,6 +51,10 @@ def to_a_diagonal(x, y):
     return x + y
 
 
+def to_a_part_that_is_returned(x, y):
+    return (x + y)[:, ::2].mul_(2)
+
+
 def views_and_layouts(x, y):
     t = x + y
     images = t.view(1, 3, 2, 2).contiguous(memory_format=torch.channels_last)
@@ -72,6 +76,7 @@ def pair():
         that_only_their_result_shows,
         after_a_copy_that_needs_no_work,
         to_a_diagonal,
+        to_a_part_that_is_returned,
         views_and_layouts,
     ],
 )
@@ -112,6 +117,31 @@ def test_a_write_that_would_be_lost_is_refused():
     compiled = hostjit.from_torch(Function(lambda x: x.view(-1)[:2].zero_().sum()), pair()[:1])
     with pytest.raises(hostjit.Error, match="view"):
         compiled(torch.ones(4, 3).T)
+
+
+@pytest.mark.parametrize("is_contiguous", [False, True])
+@pytest.mark.parametrize(
+    "function", [lambda x: x.contiguous().mul_(5), lambda x: x.reshape(-1).mul_(5)]
+)
+def test_strides_that_would_redirect_a_write_are_refused(function, is_contiguous):
+    def matrix(is_contiguous):
+        return torch.rand(3, 3) if is_contiguous else torch.rand(3, 3).T
+
+    compiled = doors.from_torch(function)
+    doors.assert_like_eager(compiled, function, lambda: [matrix(is_contiguous)])
+    with pytest.raises(hostjit.ArgumentError, match="contiguous"):
+        compiled(matrix(not is_contiguous))
+
+
+def test_a_written_argument_comes_back_as_itself():
+    x = torch.ones(2)
+    assert doors.backend(lambda it: it.add_(1).mul_(3))(x) is x
+    assert x.tolist() == [6, 6]
+
+
+def test_a_change_of_an_arguments_shape_is_refused():
+    with pytest.raises(hostjit.ProgramError, match=r"aten\.t_"):
+        hostjit.from_torch(Function(lambda x: x.add_(1).t_() + 1), pair()[:1])
 
 
 @pytest.mark.parametrize("door", doors.DOORS)
@@ -161,3 +191,13 @@ def test_calls_take_turns_and_a_clone_starts_afresh(tmp_path):
 
     clone.save(tmp_path / "tally.hir")
     assert_close(hostjit.load(tmp_path / "tally.hir")(x=x), clone(x))
+
+
+def test_buffers_that_overlap_are_not_saved_apart(tmp_path):
+    model = Tally()
+    model.register_buffer("head", model.total[:2])
+    model.forward = lambda x: model.total.add_(1)[0] + model.head + x
+    compiled = hostjit.from_torch(model, (torch.ones(2),))
+    assert compiled(torch.ones(2)).tolist() == [3, 3]
+    with pytest.raises(hostjit.ProgramError, match="total and head"):
+        compiled.save(tmp_path / "tally.hir")

@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 from torch.utils import _pytree as pytree
 
 from hostjit._torch import graph
+from hostjit._torch.symbolic import expression_of
 
 aten = torch.ops.aten
 
@@ -79,6 +80,13 @@ def destinations(node: Node) -> Iterator[Node]:
                 yield operand
 
 
+def written_tensor(value: Any) -> Any:
+    """The node whose very tensor this is: a write gives its destination back."""
+    while isinstance(value, Node) and value.target is aten.copy_.default:
+        value = value.args[0]
+    return value
+
+
 def forward_writes(body: Graph) -> None:
     """Turns each write that only its own result can show into a new value, which may fuse."""
     nodes = list(body.nodes)
@@ -92,7 +100,25 @@ def forward_writes(body: Graph) -> None:
         source = viewed(node)
         root = node if source is None else roots[source]
         is_private = root.op == "call_function" and last_read.get(root, 0) <= order[node]
-        if node.target is aten.copy_.default and is_private:
+        if node.target is aten.copy_.default and is_private and _covers(node, root):
             node.target, root = aten.copy.default, node
         roots[node] = root
         last_read[root] = max([last_read.get(root, 0), *(order[user] for user in node.users)])
+
+
+def _covers(view: Node, root: Node) -> bool:
+    """A new value in place of a part would lack that part's strides and surroundings."""
+    counts = [expression_of(it.numel()) for node in (view, root) for it in graph.tensors_of(node)]
+    return len(set(counts)) == 1
+
+
+def span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The addresses at which a real tensor starts and ends."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    length = 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + length * tensor.element_size()
+
+
+def may_overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    starts, ends = zip(span(first), span(second), strict=True)
+    return bool(max(starts) < min(ends))

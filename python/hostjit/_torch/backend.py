@@ -9,13 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import GlobalStateSource
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from hostjit._errors import Error
 from hostjit._torch import gradients, graph, lowering, settings
+from hostjit._torch.importer import Lack
 from hostjit._torch.settings import Settings
 from hostjit._torch.stitching import compile_graph
 
@@ -31,6 +35,9 @@ def backend(
     """hostjit has one way to compile, whatever the `mode`."""
     try:
         chosen = Settings.read(options)
+        if _may_have_tangents():
+            lack = Lack("forward-mode gradients", "under a dual level")
+            return gradients.left_to_pytorch(module, lack, chosen)
         compiled = None
         if _is_plain_inference(module, example_inputs):
             compiled = _compile_inference(module, example_inputs, chosen)
@@ -64,6 +71,13 @@ def _refusing(kind: type[Error], message: str) -> Callable[..., Any]:
     return refuse
 
 
+def _may_have_tangents() -> bool:
+    """Has Dynamo compile again when this changes. Its guards do not tell a dual tensor."""
+    if torch._guards.TracingContext.try_get() is not None:
+        install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
+    return forward_ad._current_level >= 0
+
+
 def _is_plain_inference(module: GraphModule, example_inputs: Sequence[Any]) -> bool:
     def tensors(node: Any) -> list[torch.Tensor]:
         example = node.meta.get("example_value") if isinstance(node, torch.fx.Node) else None
@@ -74,6 +88,15 @@ def _is_plain_inference(module: GraphModule, example_inputs: Sequence[Any]) -> b
         return False
     if any(tensors(node) for node in module.graph.find_nodes(op="get_attr")):
         return False
+    has_grad = torch.is_grad_enabled()
+    for node in module.graph.nodes:
+        if node.target is torch._C._set_grad_enabled:
+            has_grad = bool(node.args[0])
+        # A statement such as `x[0] = y` has no result to show that autograd recorded it.
+        is_statement = node.op.startswith("call_") and node.meta.get("example_value") is None
+        operands = [it for operand in node.all_input_nodes for it in tensors(operand)]
+        if has_grad and is_statement and any(it.requires_grad for it in operands):
+            return False
     made = [it for node in module.graph.nodes if node.op != "placeholder" for it in tensors(node)]
     returned = [it for result in graph.results(module.graph) for it in tensors(result)]
     return not any(it.grad_fn for it in made) and not any(it.requires_grad for it in returned)

@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from hostjit._errors import ProgramError
-from hostjit._torch import graph, guards
+from hostjit._torch import graph, guards, layouts
 from hostjit._torch.aliasing import Aliasing
 from hostjit._torch.importer import Importer, Lack, obstacle
 from hostjit._torch.settings import describe
@@ -34,6 +34,8 @@ class ImportedProgram:
     frozen_results: dict[int, Any]
     # The device of each of the function's results that does not lie where the function leaves it.
     moved_results: dict[int, str]
+    # By their place among the function's arguments: those that must be contiguous, or must not.
+    contiguity: dict[int, bool]
 
 
 def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
@@ -86,6 +88,7 @@ def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
         frozen,
         imported.frozen_results,
         graph.misplaced(computed, [*arguments, *buffers], device),
+        layouts.assumed_contiguity(program, [node.name for node in arguments]),
     )
 
 

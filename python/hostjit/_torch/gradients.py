@@ -8,9 +8,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from hostjit._counts import totals
-from hostjit._torch import graph, lowering
+from hostjit._torch import lowering
+from hostjit._torch.aliasing import span
 from hostjit._torch.importer import Lack
 from hostjit._torch.settings import Settings
 from hostjit._torch.stitching import compile_graph
@@ -42,35 +44,45 @@ def compile_with_autograd(
         return compiled
     # AOTAutograd takes arguments to overlap always as they did when it traced, and merges those.
     is_merged = len(writes) != len(example_inputs)
-    operations = len(graph.live_operations(module.graph))
+    lack = Lack("a write to an argument that overlaps another", "in a graph with gradients")
+    eager = left_to_pytorch(module, lack, settings)
 
     def checked(*arguments: Any) -> Any:
-        if not is_merged and not _overlap(arguments, writes):
-            return compiled(*arguments)
-        lack = Lack("a write to an argument that overlaps another", "in a graph with gradients")
-        settings.report([lack])
-        totals.fallbacks += operations
-        return module(*arguments)
+        return (eager if is_merged or _overlap(arguments, writes) else compiled)(*arguments)
 
     return checked
 
 
+def left_to_pytorch(module: GraphModule, lack: Lack, settings: Settings) -> Callable[..., Any]:
+    operations = sum(node.op.startswith("call_") for node in module.graph.nodes)
+
+    def run(*arguments: Any) -> Any:
+        settings.report([lack])
+        totals.fallbacks += operations
+        return module(*arguments)
+
+    return run
+
+
 def _overlap(arguments: Sequence[Any], writes: Sequence[bool]) -> bool:
-    seen: dict[int, list[tuple[torch.Tensor, bool]]] = {}
-    for argument, is_written in zip(arguments, writes, strict=True):
-        if isinstance(argument, torch.Tensor) and argument.layout == torch.strided:
-            sharers = seen.setdefault(argument.untyped_storage()._cdata, [])
-            for other, is_other_written in sharers:
-                if (is_written or is_other_written) and _meet(argument, other):
-                    return True
-            sharers.append((argument, is_written))
+    """By address, since tensors from NumPy or from hostjit overlap without sharing a storage."""
+    spans = sorted(
+        (*span(part), is_written)
+        for argument, is_written in zip(arguments, writes, strict=True)
+        for part in _plain_tensors(argument)
+    )
+    end_of_any = end_of_written = 0
+    for start, end, is_written in spans:
+        if start < min(end, end_of_any if is_written else end_of_written):
+            return True
+        end_of_any = max(end_of_any, end)
+        end_of_written = max(end_of_written, end if is_written else 0)
     return False
 
 
-def _meet(first: torch.Tensor, second: torch.Tensor) -> bool:
-    def end(tensor: torch.Tensor) -> int:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        last = sum((size - 1) * stride for size, stride in steps)
-        return tensor.data_ptr() + (last + 1) * tensor.element_size()
-
-    return first.data_ptr() < end(second) and second.data_ptr() < end(first)
+def _plain_tensors(argument: Any) -> list[torch.Tensor]:
+    if is_traceable_wrapper_subclass(argument):
+        names, _ = argument.__tensor_flatten__()
+        return [it for name in names for it in _plain_tensors(getattr(argument, name))]
+    is_plain = isinstance(argument, torch.Tensor) and argument.layout == torch.strided
+    return [argument] if is_plain else []

@@ -41,6 +41,7 @@ def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
         module: GraphModule = make_fx(function, _in_place_forms() | decompositions())(*examples)
     _forget_changes_of_shape(module.graph)
     aliasing.forward_writes(module.graph)
+    _name_written_arguments(module.graph)
     return module
 
 
@@ -148,5 +149,13 @@ def _forget_changes_of_shape(body: torch.fx.Graph) -> None:
             _forget_changes_of_shape(region)
         if isinstance(node.target, OpOverload) and torch.Tag.inplace_view in node.target.tags:
             twin = _twin_of(node.target)
-            if twin is not None and twin.is_view and node.args[0].op == "call_function":
+            is_temporary = aliasing.written_tensor(node.args[0]).op == "call_function"
+            if twin is not None and twin.is_view and is_temporary:
                 node.target = twin
+
+
+def _name_written_arguments(body: torch.fx.Graph) -> None:
+    """The caller gets back its own tensor, and PyTorch changes the shape of that one."""
+    for node in body.find_nodes(op="call_function", target=aten.copy_.default):
+        if (argument := aliasing.written_tensor(node)).op == "placeholder":
+            node.replace_all_uses_with(argument)

@@ -3,18 +3,21 @@
 import copy
 import dataclasses
 import inspect
+import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.export import ExportedProgram
 
 from hostjit import _native
 from hostjit._counts import totals
 from hostjit._errors import ArgumentError, ProgramError, RunError
 from hostjit._torch import caches, guards, native, saving, tracing
+from hostjit._torch.aliasing import may_overlap
 from hostjit._torch.exported import import_program
 from hostjit._torch.saving import Interface
 from hostjit._torch.signature import Signature, guard_paths
@@ -52,6 +55,8 @@ class CompiledModule:
         self._initial = copy.deepcopy(buffers) if initial is None else initial
         self._lock = threading.Lock()
         self._invoke = _with_buffers(function, tuple(buffers.values()), self._lock)
+        if interface.contiguity:
+            self._invoke = _with_layouts_checked(self._invoke, interface.contiguity)
         self._flat_count = interface.signature.flat_count()
         self._result_count = _count_leaves(interface.results)
         self._is_result_flat = _is_flat(interface.results) and not interface.moved_results
@@ -63,6 +68,8 @@ class CompiledModule:
         if kwargs or len(args) != self._flat_count:
             given = []
             args = tuple(self._interface.signature.flatten(args, kwargs, given))
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(args)
         try:
             results = self._invoke(*args)
         except RunError as error:
@@ -87,6 +94,7 @@ class CompiledModule:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the IR text to `path`. Weights and buffers go to a .safetensors file beside it."""
+        _refuse_shared_memory(self._buffers)
         metadata = saving.write(self._interface, list(self._buffers))
         with self._lock:
             buffers = {name: buffer.cpu() for name, buffer in self._buffers.items()}
@@ -118,6 +126,35 @@ def _with_buffers(
     return one_at_a_time if buffers else function
 
 
+def _with_layouts_checked(
+    function: Callable[..., Any], contiguity: Mapping[int, bool]
+) -> Callable[..., Any]:
+    def checked(*arguments: Any) -> Any:
+        for position, was_contiguous in contiguity.items():
+            tensor = arguments[position]
+            if isinstance(tensor, torch.Tensor) and tensor.is_contiguous() != was_contiguous:
+                raise ArgumentError(
+                    f"argument {position} must {'' if was_contiguous else 'not '}be contiguous, "
+                    "like its example: that decides whether a write reaches a view or a copy"
+                )
+        return function(*arguments)
+
+    return checked
+
+
+def _refuse_tangents(arguments: Sequence[Any]) -> None:
+    for position, it in enumerate(arguments):
+        if isinstance(it, torch.Tensor) and forward_ad.unpack_dual(it).tangent is not None:
+            raise ArgumentError(f"argument {position} has a tangent, which from_torch would drop")
+
+
+def _refuse_shared_memory(buffers: Mapping[str, torch.Tensor]) -> None:
+    """A file gives each tensor memory of its own."""
+    for (name, buffer), (other_name, other) in itertools.combinations(buffers.items(), 2):
+        if may_overlap(buffer, other):
+            raise ProgramError(f"save cannot keep the buffers {name} and {other_name} overlapping")
+
+
 def _count_leaves(structure: Structure) -> int:
     if isinstance(structure, Container | Object):
         return sum(map(_count_leaves, structure.children))
@@ -147,6 +184,7 @@ def compile_module(
         caches.structure_from(trace.program.call_spec.out_spec, imported.frozen_results),
         options.device,
         imported.moved_results,
+        imported.contiguity,
     )
     function = native.compile_text(imported.text, imported.weights, options)
     return CompiledModule(function, interface, imported.buffers)

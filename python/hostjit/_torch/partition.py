@@ -31,6 +31,7 @@ def partition(
     """The parts in order, and why nodes are left to PyTorch. A node that is left with no reason
     only makes a view or a number."""
     nodes = graph.live_operations(body)
+    frozen = set(frozen) - Aliasing(nodes).written
     missing: dict[Node, list[Lack]] = {}
     left: set[Node] = set()
     while True:

@@ -36,6 +36,8 @@ class Interface:
     device: str
     # By their place among the native results, the devices of those that belong elsewhere.
     moved_results: dict[int, str]
+    # By their place among the native arguments, those that must be contiguous, or must not.
+    contiguity: dict[int, bool]
 
 
 def write(interface: Interface, buffers: list[str]) -> str:

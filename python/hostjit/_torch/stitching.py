@@ -11,6 +11,7 @@ from torch.fx.node import map_arg
 from hostjit._counts import totals
 from hostjit._errors import ProgramError
 from hostjit._torch import graph, native
+from hostjit._torch.aliasing import viewed
 from hostjit._torch.importer import Lack
 from hostjit._torch.partition import Stretch, partition
 from hostjit._torch.settings import Settings
@@ -108,7 +109,15 @@ class _Stitcher:
                 value = self.graph.call_function(operator.getitem, (call, index))
             if position in moved:
                 value = self.graph.call_method("to", (value, moved[position]))
+            if _is_new_and_empty(stretch.results[position]):
+                # Such a tensor is made to be resized, which only PyTorch's own memory allows.
+                value = self.graph.call_method("clone", (value,))
             self.values[stretch.results[position]] = value
+
+
+def _is_new_and_empty(node: Node) -> bool:
+    is_empty = any(expression_of(it.numel()) == 0 for it in graph.tensors_of(node))
+    return is_empty and viewed(node) is None
 
 
 def _count_fallbacks(count: int) -> None:

@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
-from hostjit._torch import branches, caches, graph, lowering
+from hostjit._torch import branches, caches, graph, layouts, lowering
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,11 @@ def trace(
     module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
 ) -> Trace:
     def export() -> Trace:
-        with branches.watch(module) as conditions, caches.packing(module):
+        with (
+            branches.watch(module) as conditions,
+            caches.packing(module),
+            layouts.recording_contiguous(module),
+        ):
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         # Tracing again is slow, and often needless.
         is_ready = all(map(_is_ready, graph.live_operations(program.graph)))
