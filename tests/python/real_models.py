@@ -83,8 +83,8 @@ def compare(door, model, inputs):
 
 @torch.no_grad()
 def judge(door, model, inputs):
-    """Whether the door agrees with eager, and the figures. After a miss, eager in f64 shows how much
-    of it is eager's own rounding."""
+    """Whether the door agrees with eager, and the figures. After a miss, eager in f64 shows how
+    much of it is eager's own rounding."""
     result = run_natively(door, model, inputs)
     difference = largest_difference(result, model(**inputs))
     if difference <= TOLERANCE:

@@ -194,6 +194,19 @@ def test_tangents_are_never_dropped():
             exported(dual)
 
 
+def test_autocast_that_is_switched_on_by_hand_is_left_to_pytorch():
+    def product(x):
+        torch.set_autocast_enabled("cpu", True)
+        return x @ x
+
+    try:
+        with pytest.warns(hostjit.FallbackWarning, match="set_autocast_enabled"):
+            result = torch.compile(product, backend="hostjit")(torch.ones(2, 2))
+        assert result.dtype == torch.bfloat16
+    finally:
+        torch.set_autocast_enabled("cpu", False)
+
+
 def test_modes_may_change_between_calls():
     model, x = perceptron(), torch.randn(3, 4)
     compiled = backend(model)

@@ -135,7 +135,7 @@ class Rows {
 
 }  // namespace
 
-const Schedule by_rows{"attention_rows", warps * warp_size, 1,
-                       [](const Share& share) { Rows(share).emit(); }};
+constexpr Schedule by_rows{"attention_rows", warps * warp_size, 1,
+                           [](const Share& share) { Rows(share).emit(); }};
 
 }  // namespace hostjit::jit::gpu::attention

@@ -229,7 +229,7 @@ class Tiles {
 
 }  // namespace
 
-const Schedule by_tiles{"attention_tiles", threads, block_queries,
-                        [](const Share& share) { Tiles(share).emit(); }};
+constexpr Schedule by_tiles{"attention_tiles", threads, block_queries,
+                            [](const Share& share) { Tiles(share).emit(); }};
 
 }  // namespace hostjit::jit::gpu::attention

@@ -38,6 +38,9 @@ def backend(
         if _may_have_tangents():
             lack = Lack("forward-mode gradients", "under a dual level")
             return gradients.left_to_pytorch(module, lack, chosen)
+        if _switches_autocast(module):
+            lack = Lack("torch.set_autocast_enabled", "in place of `with torch.autocast`")
+            return gradients.left_to_pytorch(module, lack, chosen)
         compiled = None
         if _is_plain_inference(module, example_inputs):
             compiled = _compile_inference(module, example_inputs, chosen)
@@ -76,6 +79,12 @@ def _may_have_tangents() -> bool:
     if torch._guards.TracingContext.try_get() is not None:
         install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
     return forward_ad._current_level >= 0
+
+
+def _switches_autocast(module: GraphModule) -> bool:
+    """Tracing the graph again would lose the switch, which may also outlast the call."""
+    targets = [node.target for node in module.graph.nodes]
+    return torch.set_autocast_enabled in targets and torch.autocast_increment_nesting not in targets
 
 
 def _is_plain_inference(module: GraphModule, example_inputs: Sequence[Any]) -> bool:

@@ -83,6 +83,10 @@ class CompiledModule:
         """Figures of the compilation, and of this thread's last call."""
         return self._function.stats()
 
+    def profile(self) -> "list[_native.OperationTime]":
+        """With `profile=True`: the time of each kernel so far, by its lines in the saved text."""
+        return self._function.profile()
+
     def check_calls(self) -> None:
         """On a GPU: waits for this thread's calls, and raises the error of one that failed."""
         self._function.check_calls()
