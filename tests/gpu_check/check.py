@@ -204,7 +204,10 @@ def main() -> int:
     os.chdir(BUNDLE)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         prepare_environment(options.rehearse, Path(scratch))
-        run_parts(options, report, Path(scratch))
+        try:
+            run_parts(options, report, Path(scratch))
+        except KeyboardInterrupt:
+            sys.exit(f"Interrupted: see {report.summary}")
     verdict = "PASSED" if report.has_passed() else "FAILED"
     kind = "The rehearsal" if options.rehearse else "The check"
     scope = f" of the parts that match `{options.only}`" if options.only else ""

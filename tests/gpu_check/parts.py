@@ -107,7 +107,8 @@ class Runner:
             output = shortened(file.read()).decode(errors="replace").strip()
         if part.unavailable and part.unavailable in output:
             status, output = SKIPPED, f"{output}\n{part.unavailable}"
-        verdict = {0: "passed", SKIPPED: "skipped", None: "TIMED OUT"}.get(status, "FAILED")
+        stopped = "INTERRUPTED" if self.interrupted.is_set() else "TIMED OUT"
+        verdict = {0: "passed", SKIPPED: "skipped", None: stopped}.get(status, "FAILED")
         if verdict == "FAILED":
             output += f"\nexit status {status}"
         return Outcome(part.name, verdict, time.monotonic() - start, output)
