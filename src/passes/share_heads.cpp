@@ -1,5 +1,7 @@
 // Models with grouped queries often repeat each head of their keys and values, which copies the
 // whole cache for every token. This lets `attention` read the heads where they lie.
+#include <algorithm>
+
 #include "analysis/aliases.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
