@@ -108,6 +108,7 @@ struct Session {
     define("hostjit_observe", runtime::hostjit_observe);
     define("hostjit_call_external", runtime::hostjit_call_external);
     define("hostjit_launch_external", runtime::hostjit_launch_external);
+    define("hostjit_communicate", runtime::hostjit_communicate);
     define("hostjit_retain", runtime::hostjit_retain);
     define("hostjit_release", runtime::hostjit_release);
     define("hostjit_view_strides", runtime::hostjit_view_strides);

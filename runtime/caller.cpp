@@ -51,6 +51,10 @@ std::int32_t hostjit_launch_external(Context* context, const char* name, Place p
   return ask(*context, [&](Caller& caller) { caller.launch(*context, name, place, words); });
 }
 
+std::int32_t hostjit_communicate(Context* context, Place place, std::int64_t* words) {
+  return ask(*context, [&](Caller& caller) { caller.communicate(*context, place, words); });
+}
+
 Block* hostjit_alloc_result(Context* context, std::int64_t bytes, std::int64_t position) {
   void* offered =
       context->caller != nullptr ? context->caller->result_buffer(position, bytes) : nullptr;

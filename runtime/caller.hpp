@@ -21,6 +21,18 @@ struct Place {
 // shared memory.
 inline constexpr std::size_t launch_words = 7;
 
+// The words of an operation on ranks start with these. If it has tensors, its operand and its
+// destination follow, as the entry point takes them.
+struct RankWords {
+  std::int64_t value;  // the root, or the scalar operand; afterwards the scalar result
+  std::int64_t opcode;
+  std::int64_t phase;
+  std::int64_t reduction;
+  std::int64_t dim;
+  std::int64_t dtype;
+  std::int64_t rank;  // -1 if it has no tensors
+};
+
 // Sees each step of code that was compiled to be watched, and ends the call by throwing.
 class Observer {
  public:
@@ -43,6 +55,9 @@ class Caller {
   // After `launch_words`, one word for each operand and for each new tensor.
   virtual void launch(Context& context, std::string_view name, Place place,
                       const std::int64_t* words) = 0;
+  virtual void communicate(Context& context, Place place, std::int64_t* words) = 0;
+  // Code on a GPU has failed, and is about to lose buffers that its collectives may be using.
+  virtual void abandon_collectives(Context& context) noexcept = 0;
   // Row-major memory of just that size in which to make the result, or null.
   virtual void* result_buffer(std::int64_t position, std::int64_t bytes) const noexcept = 0;
 
@@ -55,13 +70,14 @@ class Caller {
 
 extern "C" {
 
-// These four return nonzero if the call must end. Null `words` mark the start of an operation.
+// These five return nonzero if the call must end. Null `words` mark the start of an operation.
 std::int32_t hostjit_observe(Context* context, std::int64_t operation, const std::int64_t* words);
 std::int32_t hostjit_poll(Context* context, Place place);
 std::int32_t hostjit_call_external(Context* context, const char* name, Place place,
                                    std::int64_t* words);
 std::int32_t hostjit_launch_external(Context* context, const char* name, Place place,
                                      const std::int64_t* words);
+std::int32_t hostjit_communicate(Context* context, Place place, std::int64_t* words);
 
 // As `hostjit_alloc`, for the buffer that will be returned at `position`.
 Block* hostjit_alloc_result(Context* context, std::int64_t bytes, std::int64_t position);

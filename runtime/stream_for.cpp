@@ -94,6 +94,9 @@ std::int32_t run_on_streams(Context& call, Part body, std::uint64_t trips) {
       Context& lane = lanes[trip % count];
       lane.trip = trip;
       if (const std::int32_t failure = body(&lane)) {
+        if (lane.caller != nullptr) {
+          lane.caller->abandon_collectives(lane);
+        }
         status = lanes.pass_on(trip % count, failure);
       }
     }

@@ -23,6 +23,8 @@
 
 namespace hostjit {
 
+class Communicator;
+
 enum class Engine : std::uint8_t { jit, interp };
 
 // How an `alloca` of static size gets its stack. One of dynamic size always takes `stacksave`.
@@ -65,6 +67,10 @@ struct Options {
   bool cross_check = false;
   // Times each operation, for `Executable::profile`.
   bool profile = false;
+  // The ranks that collectives run among. Null: those that `mpirun` started, or a world of one.
+  std::shared_ptr<Communicator> communicator;
+  // The longest that a rank waits for the others at one point, in seconds.
+  double rank_timeout = 60;
 };
 
 // What may differ from one call to the next.
@@ -122,6 +128,8 @@ class HOSTJIT_API Executable {
   // The program as it was given to `compile`.
   const Program& program() const;
   Device device() const;
+  // Null if the program has no operation on ranks, or its world is this process alone.
+  std::shared_ptr<Communicator> communicator() const;
   Stats stats() const;
   // The dearest first. Empty without `Options::profile`.
   std::vector<OperationTime> profile() const;

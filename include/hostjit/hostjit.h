@@ -157,6 +157,11 @@ typedef struct {
   size_t function_count;
   const hostjit_kernel* kernels;
   size_t kernel_count;
+  /* The ranks: an MPI_Comm of Open MPI or an ncclComm_t, which is borrowed; or neither, for those
+   * that mpirun started. */
+  void* mpi_comm;
+  void* nccl_comm;
+  int64_t rank_timeout_ns; /* the longest wait for other ranks; 0 for 60 seconds */
 } hostjit_compile_options;
 
 /* Makes native code for all sizes, which takes from milliseconds to about a second. The program may

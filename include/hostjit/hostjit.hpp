@@ -3,6 +3,7 @@
 
 #include "hostjit/allocator.hpp"
 #include "hostjit/builder.hpp"
+#include "hostjit/communicator.hpp"
 #include "hostjit/device.hpp"
 #include "hostjit/edit.hpp"
 #include "hostjit/error.hpp"

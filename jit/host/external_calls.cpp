@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "ir/declaration.hpp"
+#include "ir/ranks.hpp"
 #include "runtime/caller.hpp"
 
 namespace hostjit::jit::host {
@@ -54,7 +55,7 @@ std::int64_t work_inside(const ir::Operation& holder) {
   std::int64_t work = 1;
   for (const ir::Block* block : holder.blocks) {
     for (const ir::Operation* operation : block->operations) {
-      if (operation->callee != nullptr) {
+      if (operation->callee != nullptr || is_collective(*operation)) {
         return work_between_polls;
       }
       work += work_inside(*operation) * (operation->is_loop() ? most_trips(*operation) : 1);
@@ -144,6 +145,37 @@ void call_external(Emitter& emitter, const ir::Operation& operation) {
       llvm::Value* bits = builder.CreateLoad(builder.getInt64Ty(), emitter.word_at(block, *word++));
       emitter.define_scalar(*result, emitter.from_word(result->type.dtype, bits));
     }
+  }
+}
+
+void call_on_ranks(Emitter& emitter, const ir::Operation& operation) {
+  const bool has_tensors = !operation.outs.empty();
+  if (!has_tensors && operation.result()->is_tensor()) {
+    throw std::logic_error("the pipeline left a collective without a destination");
+  }
+  const auto number = [&](auto value) { return emitter.integer(static_cast<std::int64_t>(value)); };
+  const ir::Type& made = operation.made_type();
+  // As in `runtime::RankWords`.
+  Words words{has_tensors || operation.operands.empty()
+                  ? emitter.size(operation.get<ir::Size>("root"))
+                  : emitter.scalar(*operation.operands.front()),
+              number(operation.opcode),
+              number(phase_of(operation)),
+              number(reduction_of(operation)),
+              number(operation.dims.empty() ? 0 : operation.dims.front()),
+              number(made.dtype),
+              number(has_tensors ? made.rank() : -1)};
+  if (has_tensors) {
+    emitter.append_words(*operation.operands.front(), words);
+    emitter.append_words(*operation.outs.front(), words);
+  }
+  llvm::IRBuilder<>& builder = emitter.builder();
+  llvm::Value* block = emitter.argument_block(words);
+  end_if_refused(emitter, operation,
+                 emitter.call("hostjit_communicate", builder.getInt32Ty(),
+                              {emitter.context(), place_of(emitter, operation), block}));
+  if (!has_tensors) {
+    emitter.define_scalar(*operation.result(), builder.CreateLoad(builder.getInt64Ty(), block));
   }
 }
 

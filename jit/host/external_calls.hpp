@@ -1,5 +1,5 @@
-// Host code's requests to its caller: an embedder's functions and kernels, memory for results, and
-// whether to go on.
+// Host code's requests to its caller: an embedder's functions and kernels, the other ranks, memory
+// for results, and whether to go on.
 #pragma once
 
 #include "jit/host/emitter.hpp"
@@ -8,6 +8,9 @@ namespace hostjit::jit::host {
 
 // A `call` or `launch` that has been through `prepare-calls`.
 void call_external(Emitter& emitter, const ir::Operation& operation);
+
+// `rank`, `world_size`, or a collective that has been through `prepare-collectives`.
+void call_on_ranks(Emitter& emitter, const ir::Operation& operation);
 
 // The back edge of a loop. `count` is one more or one less each time, and is never zero in a loop
 // that ends at once.

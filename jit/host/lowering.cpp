@@ -5,6 +5,7 @@
 
 #include "analysis/domain.hpp"
 #include "analysis/streams.hpp"
+#include "ir/ranks.hpp"
 #include "jit/host/attention.hpp"
 #include "jit/host/calls.hpp"
 #include "jit/host/control_flow.hpp"
@@ -197,6 +198,9 @@ class Lowering {
     if (operation.callee != nullptr) {
       ++tensor_operations_;
       call_external(emitter_, operation);
+    } else if (uses_ranks(operation)) {
+      ++tensor_operations_;
+      call_on_ranks(emitter_, operation);
     } else if (!operation.outs.empty() || operation.opcode == Opcode::scatter) {
       compute(operation);
     } else if (operation.category() == ir::Category::view) {

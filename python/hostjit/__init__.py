@@ -72,6 +72,8 @@ def compile(
         kernels: The PTX that each `launch @name` runs, whose entry has that name.
         switches: `split=8` turns chains of products into a `stream_for` of 8 parts, and `streams=2`
             lets two iterations of one be in flight.
+            `communicator` is the PyTorch process group or mpi4py communicator of the collectives,
+            and `rank_timeout` the longest wait for another rank, in seconds.
             For faults and slow spots: `cross_check=True`, `skip_passes=[...]` and `profile=True`.
             On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
             products use TF32, and `checked=True` makes each call wait and report a bad index.

@@ -40,12 +40,20 @@ class Options:
     threads: int
     streams: int
     split: int
+    rank_timeout: float
     skip_passes: list[str]
     cross_check: bool
     profile: bool
     memory_limit: int | None
     def add_function(self, name: str, function: Callable[..., object], /) -> None: ...
     def add_kernel(self, name: str, ptx: bytes, /) -> None: ...
+
+class Ranks:
+    @staticmethod
+    def of_mpi(comm: int, /) -> Ranks: ...
+    @staticmethod
+    def of_callable(rank: int, size: int, start: Callable[..., object], /) -> Ranks: ...
+    def give_to(self, options: Options, /) -> None: ...
 
 @final
 class CancelScope:

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, TypeVar
 
-from hostjit import _native
+from hostjit import _native, _ranks
 from hostjit._errors import ProgramError
 
 Choice = TypeVar("Choice", bound=enum.Enum)
@@ -19,6 +19,8 @@ class Switches(TypedDict, total=False):
     profile: bool
     streams: int
     split: int
+    communicator: object
+    rank_timeout: float
     graphs: bool
     tf32: bool
     checked: bool
@@ -54,11 +56,16 @@ def native_options(
         options.threads = _count("threads", threads, bits=31)
     if memory_limit is not None:
         options.memory_limit = _count("memory_limit", memory_limit, bits=63)
+    _ranks.choose(options, switches.pop("communicator", None))
     for name, value in switches.items():
         if name not in Switches.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
         if name == "skip_passes":
             options.skip_passes = _names(name, value)
+        elif name == "rank_timeout":
+            if isinstance(value, bool) or not isinstance(value, numbers.Real):
+                raise ProgramError(f"{name} must be a number of seconds, but is {value!r}")
+            options.rank_timeout = float(value)
         elif Switches.__annotations__[name] is int:
             setattr(options, name, _count(name, value, bits=31))
         elif isinstance(value, bool):

@@ -86,15 +86,17 @@ void run(nb::handle callable, const ExternalCall& call) {
 
 }  // namespace
 
+std::shared_ptr<PyObject> share(nb::object object) {
+  return {object.release().ptr(), [](PyObject* last) {
+            if (Py_IsInitialized() != 0) {
+              const nb::gil_scoped_acquire acquired;
+              Py_DECREF(last);
+            }
+          }};
+}
+
 ExternalFunction external_function(nb::object callable) {
-  // Options are copied, and dropped, without the GIL.
-  const std::shared_ptr<PyObject> held(callable.release().ptr(), [](PyObject* object) {
-    if (Py_IsInitialized() != 0) {
-      const nb::gil_scoped_acquire acquired;
-      Py_DECREF(object);
-    }
-  });
-  return [held](const ExternalCall& call) { run(held.get(), call); };
+  return [held = share(std::move(callable))](const ExternalCall& call) { run(held.get(), call); };
 }
 
 void chain_python_cause(const std::exception& failure) {

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <exception>
+#include <memory>
 
 #include "argument.hpp"
 #include "hostjit/external.hpp"
 
 namespace hostjit::python {
+
+// A reference that may be copied and dropped without the GIL, as options are.
+std::shared_ptr<PyObject> share(nb::object object);
 
 // The callable gets NumPy copies, which it may keep, and returns the declared results.
 ExternalFunction external_function(nb::object callable);

@@ -102,7 +102,8 @@ Function::Function(const Program& program, const Options& options, bool prefers_
       parameters_(executable_.program().parameters()),
       prefers_torch_(prefers_torch),
       // A Python function in a `stream_for` takes the GIL on another thread.
-      watch_(!executable_.device().is_cpu() || !options.functions.empty()) {}
+      watch_(!executable_.device().is_cpu() || !options.functions.empty() ||
+             executable_.communicator() != nullptr) {}
 
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 
+#include "communicators.hpp"
 #include "device_arrays.hpp"
 #include "external_functions.hpp"
 #include "files.hpp"
@@ -136,6 +137,7 @@ void define_options(nb::module_& module) {
       .def_rw("engine", &Options::engine)
       .def_rw("alloca", &Options::alloca_lowering)
       .def_rw("streams", &Options::streams)
+      .def_rw("rank_timeout", &Options::rank_timeout)
       .def_rw("split", &Options::split)
       .def_rw("skip_passes", &Options::skip_passes)
       .def_rw("cross_check", &Options::cross_check)
@@ -171,6 +173,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   define_options(module);
   define_function(module);
+  define_communicators(module);
   define_files(module);
   define_cancel_scope(module);
   define_device_arrays(module);

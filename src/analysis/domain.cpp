@@ -1,4 +1,5 @@
 #include "analysis/domain.hpp"
+#include "ir/ranks.hpp"
 
 #include <algorithm>
 
@@ -69,7 +70,8 @@ bool is_packed_product(const ir::Operation& operation) {
 }
 
 bool is_kernel_operation(const ir::Operation& operation) {
-  if (!operation.info().computes() || !operation.made_type().is_tensor) {
+  if (!operation.info().computes() || !operation.made_type().is_tensor ||
+      is_collective(operation)) {
     return false;
   }
   return operation.category() == Category::matrix

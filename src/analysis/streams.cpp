@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/declaration.hpp"
+#include "ir/ranks.hpp"
 
 namespace hostjit::analysis {
 namespace {
@@ -268,7 +269,7 @@ class Iterations {
 };
 
 bool is_ordered(const Operation& operation) {
-  return operation.callee != nullptr && !operation.callee->pure;
+  return (operation.callee != nullptr && !operation.callee->pure) || is_collective(operation);
 }
 
 }  // namespace

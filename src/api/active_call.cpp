@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "api/external_kernel.hpp"
+#include "api/ranks/rank_call.hpp"
 #include "base/strides.hpp"
 #include "hostjit/error.hpp"
 
@@ -100,6 +102,41 @@ void ActiveCall::launch(runtime::Context& context, std::string_view name, runtim
     externals_[name].kernel->launch(*context.gpu.queue, words);
   } catch (...) {
     rethrow_from(name, location_of(place));
+  }
+}
+
+std::int64_t ActiveCall::communicate(const interp::RankStep& step) {
+  return ranks_->perform(step, nullptr);
+}
+
+void ActiveCall::communicate(runtime::Context& context, runtime::Place place, std::int64_t* words) {
+  runtime::RankWords head{};
+  std::memcpy(&head, words, sizeof(head));
+  interp::RankStep step{.opcode = static_cast<ir::Opcode>(head.opcode),
+                        .location = location_of(place),
+                        .phase = static_cast<ir::Phase>(head.phase),
+                        .reduction = static_cast<Collective::Reduction>(head.reduction),
+                        .dim = static_cast<int>(head.dim),
+                        .value = head.value};
+  Stream stream = nullptr;
+  if (head.rank >= 0) {
+    ir::Annotation type{static_cast<DType>(head.dtype), true};
+    type.shape.resize(static_cast<std::size_t>(head.rank));
+    std::int64_t* rest = words + sizeof(head) / sizeof(*words);
+    step.tensors = {std::get<Tensor>(take_datum(type, device_, rest)),
+                    std::get<Tensor>(take_datum(type, device_, rest))};
+    // This ends the stretch that may become a graph.
+    if (runtime::cuda::Queue* queue = context.gpu.queue) {
+      queue->flush();
+      stream = queue->stream();
+    }
+  }
+  *words = ranks_->perform(step, stream);
+}
+
+void ActiveCall::abandon_collectives(runtime::Context& context) noexcept {
+  if (ranks_ != nullptr) {
+    ranks_->abandon(context.gpu.queue->stream());
   }
 }
 

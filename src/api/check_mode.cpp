@@ -16,6 +16,7 @@
 #include "interp/external.hpp"
 #include "interp/frame.hpp"
 #include "interp/interpreter.hpp"
+#include "ir/ranks.hpp"
 #include "passes/pipeline.hpp"
 #include "runtime/cuda/queue.hpp"
 
@@ -214,6 +215,9 @@ class LockStep final : public runtime::Observer, private interp::Host {
     }
   }
 
+  std::int64_t communicate(const interp::RankStep& /*step*/) override {
+    throw std::logic_error("the check mode took an operation on ranks");
+  }
   void call(std::string_view /*name*/, ir::Location /*location*/,
             std::span<const Datum> /*arguments*/, std::span<Datum> /*results*/) override {
     throw std::logic_error("a checked program calls out");
@@ -302,7 +306,7 @@ Options for_inspection(Options options, const ir::Function& function) {
   options.streams = 1;
   if (options.cross_check) {
     for (const ir::Operation& operation : function.operations()) {
-      if (operation.callee != nullptr) {
+      if (operation.callee != nullptr || uses_ranks(operation)) {
         function.fail(operation.location,
                       "the check mode cannot take this, since it would have to do it twice");
       }

@@ -14,6 +14,7 @@
 #include "api/owned_state.hpp"
 #include "api/profile.hpp"
 #include "api/program_access.hpp"
+#include "api/ranks/rank_call.hpp"
 #include "api/result_buffers.hpp"
 #include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
@@ -80,6 +81,9 @@ class Executable::State {
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
+  // Apart from compiling, since it may wait for other processes.
+  void join_world() { world_ = World::of(function(), options_); }
+
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -91,14 +95,21 @@ class Executable::State {
 
   std::vector<Datum> call(std::span<const Datum> arguments, const CallOptions& options,
                           Stats& stats) {
-    check_arguments(function(), arguments, device_);
-    check_not_cancelled(options, *function().source());
-    if (options.results.empty()) {
-      return run(arguments, options, stats);
+    if (!world_) {
+      return check_and_run(arguments, options, stats, nullptr);
     }
-    check_result_buffers(function(), arguments, options, device());
-    std::vector<Datum> results = run(arguments, options, stats);
-    deliver_results(function(), results, options, copier_);
+    RankCall ranks(*world_, *function().source(), options);
+    std::vector<Datum> results;
+    try {
+      results = check_and_run(arguments, options, stats, &ranks);
+    } catch (const std::exception& error) {
+      ranks.fail(error.what());
+      throw;
+    } catch (...) {
+      ranks.fail("it was interrupted");
+      throw;
+    }
+    ranks.finish();
     return results;
   }
 
@@ -114,6 +125,9 @@ class Executable::State {
   const ir::Function& function() const { return ProgramAccess::body(program_); }
   Device device() const { return device_; }
   const Profile& profile() const { return profile_; }
+  std::shared_ptr<Communicator> communicator() const {
+    return world_ ? world_->communicator : nullptr;
+  }
   Copier& copier() { return copier_; }
 
   Stats with_totals(Stats stats) const {
@@ -123,9 +137,22 @@ class Executable::State {
   }
 
  private:
-  std::vector<Datum> run(std::span<const Datum> arguments, const CallOptions& options,
-                         Stats& stats) {
-    ActiveCall active(*function().source(), externals_, options, arguments, device());
+  std::vector<Datum> check_and_run(std::span<const Datum> arguments, const CallOptions& options,
+                                   Stats& stats, RankCall* ranks) {
+    check_arguments(function(), arguments, device_);
+    check_not_cancelled(options, *function().source());
+    if (options.results.empty()) {
+      return run(arguments, options, stats, ranks);
+    }
+    check_result_buffers(function(), arguments, options, device());
+    std::vector<Datum> results = run(arguments, options, stats, ranks);
+    deliver_results(function(), results, options, copier_);
+    return results;
+  }
+
+  std::vector<Datum> run(std::span<const Datum> arguments, const CallOptions& options, Stats& stats,
+                         RankCall* ranks) {
+    ActiveCall active(*function().source(), externals_, options, arguments, device(), ranks);
     if (as_written_ != nullptr) {
       return interp::run(*as_written_, arguments,
                          {.allocator = options_.allocator,
@@ -181,6 +208,7 @@ class Executable::State {
   Externals externals_;
   Copier copier_;
   Profile profile_;
+  std::optional<World> world_;
   double compile_seconds_ = 0;
   std::unique_ptr<const ir::Function> as_written_;
   std::unique_ptr<const NativeFunction> dense_;
@@ -238,11 +266,15 @@ std::vector<OperationTime> Executable::profile() const { return state_->profile(
 
 Device Executable::device() const { return state_->device(); }
 
+std::shared_ptr<Communicator> Executable::communicator() const { return state_->communicator(); }
+
 Stats Executable::stats() const { return state_->with_totals(last_call()); }
 
 Executable compile(const Program& program, const Options& options) {
   // With `make_shared`, weak pointers keep the address taken.
-  return Executable(std::make_shared<Executable::State>(program, options));
+  auto state = std::make_shared<Executable::State>(program, options);
+  state->join_world();
+  return Executable(std::move(state));
 }
 
 std::int64_t trim() { return runtime::release_workspaces() + runtime::cuda::release_queues(); }

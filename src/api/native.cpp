@@ -14,6 +14,7 @@
 #include "hostjit/error.hpp"
 #include "ir/rewriter.hpp"
 #include "jit/code.hpp"
+#include "runtime/caller.hpp"
 #include "runtime/idle_workspaces.hpp"
 
 namespace hostjit {
@@ -117,6 +118,9 @@ class NativeFunction::Call {
     }
     if (const std::int32_t status =
             function_.code_->entry()(&context_, argument_words_, result_words)) {
+      if (gpu_ && context_.caller != nullptr) {
+        context_.caller->abandon_collectives(context_);
+      }
       fail(function_.code_->interface().failures[static_cast<std::size_t>(status - 1)]);
     }
     std::vector<Datum> results = read_results(result_words, arguments);

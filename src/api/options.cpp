@@ -14,6 +14,7 @@ namespace {
 
 constexpr int max_threads = 1024;
 constexpr int max_streams = 64;
+constexpr double max_rank_timeout = 1e9;
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
@@ -75,6 +76,10 @@ void check_options(const Options& options) {
   if (options.streams < 0 || options.streams > max_streams) {
     throw ProgramError(fmt::format("streams must be from 1 to {}, or 0 for the default, but is {}",
                                    max_streams, options.streams));
+  }
+  if (!(options.rank_timeout > 0 && options.rank_timeout <= max_rank_timeout)) {
+    throw ProgramError(fmt::format("rank_timeout must be above 0 and at most {} seconds, but is {}",
+                                   max_rank_timeout, options.rank_timeout));
   }
   if (options.split < 0) {
     throw ProgramError("split cannot be negative");

@@ -7,7 +7,9 @@
 #include "arguments.hpp"
 #include "commands.hpp"
 #include "display.hpp"
+#include "hostjit/communicator.hpp"
 #include "hostjit/device.hpp"
+#include "hostjit/error.hpp"
 #include "interrupt.hpp"
 
 namespace hostjit::cli {
@@ -33,6 +35,9 @@ double seconds_since(Clock::time_point start) {
 
 Measurement measure(const Executable& executable, const std::vector<Datum>& arguments,
                     const Request& request) {
+  if (executable.communicator() != nullptr && !request.calls) {
+    throw Error("all ranks must make the same number of calls: give --calls");
+  }
   const Interruptible interruptible;
   const auto time_call = [&] {
     const Clock::time_point start = Clock::now();

@@ -9,6 +9,7 @@
 #include "display.hpp"
 #include "elements.hpp"
 #include "files.hpp"
+#include "hostjit/communicator.hpp"
 #include "hostjit/inspect.hpp"
 #include "interrupt.hpp"
 #include "npy.hpp"
@@ -60,16 +61,21 @@ void run_command(const Request& request) {
   const Executable executable = compile(program, request.options);
   const std::vector arguments = Arguments(program, request).complete();
   const std::vector results = Interruptible().call(executable, arguments);
+  const std::shared_ptr<Communicator> ranks = executable.communicator();
+  const int rank = ranks != nullptr ? ranks->rank() : 0;
   if (!request.output.empty()) {
-    write_results(request.output, results);
+    const std::filesystem::path folder = request.output;
+    write_results(rank == 0 ? folder : folder / fmt::format("rank{}", rank), results);
   }
+  const std::string who =
+      ranks != nullptr && ranks->size() > 1 ? fmt::format("rank {}: ", rank) : "";
   for (std::size_t index = 0; index < results.size(); ++index) {
-    fmt::print("result {}: {}\n", index, datum_text(results[index]));
+    fmt::print("{}result {}: {}\n", who, index, datum_text(results[index]));
   }
   const std::vector parameters = program.parameters();
   for (std::size_t index = 0; index < parameters.size(); ++index) {
     if (parameters[index].is_inout) {
-      fmt::print("inout %{}: {}\n", parameters[index].name, datum_text(arguments[index]));
+      fmt::print("{}inout %{}: {}\n", who, parameters[index].name, datum_text(arguments[index]));
     }
   }
   print_profile(executable, request);

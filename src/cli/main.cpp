@@ -131,6 +131,8 @@ class Command {
     add_number("--streams", options.streams, 0, "The most iterations of a stream_for in flight");
     add_number("--split", options.split, 0,
                "Split chains of products into a stream_for of this many parts");
+    add_number("--rank-timeout", options.rank_timeout, 0.0,
+               "The longest wait for other ranks, in seconds (default: 60)");
     add("--memory-limit", "BYTES", "Refuse a call that needs more, such as 64MiB",
         [&options](const std::string& text) {
           options.memory_limit = bytes_in("--memory-limit", text);

@@ -9,7 +9,9 @@
 
 namespace hostjit::interp {
 
-// Both functions end the run by throwing an exception that has its place already.
+struct RankStep;
+
+// These functions end the run by throwing an exception that has its place already.
 class Host {
  public:
   virtual ~Host() = default;
@@ -18,6 +20,8 @@ class Host {
   virtual void poll(ir::Location location) = 0;
   virtual void call(std::string_view name, ir::Location location, std::span<const Datum> arguments,
                     std::span<Datum> results) = 0;
+  // Gives the value of an operation that has a scalar one.
+  virtual std::int64_t communicate(const RankStep& step) = 0;
 };
 
 // Gives the operation's results. `outs` are its destinations.

@@ -10,6 +10,7 @@
 #include "interp/frame.hpp"
 #include "interp/lanes.hpp"
 #include "interp/memory.hpp"
+#include "interp/ranks.hpp"
 #include "interp/step.hpp"
 #include "ir/groups.hpp"
 
@@ -260,10 +261,15 @@ class Machine final : public Surroundings {
         Memory::check_readable(std::get<Tensor>(operand));
       }
     }
+    if (is_collective(operation) && phase_of(operation) == ir::Phase::wait) {
+      return;
+    }
+    Datum value =
+        uses_ranks(operation) ? perform_on_ranks(step, memory_, settings_.host) : perform(step);
     if (operation.outs.empty()) {
-      define(operation, perform(step));
+      define(operation, std::move(value));
     } else {
-      write(std::get<Tensor>(perform(step)), *operation.outs.front());
+      write(std::get<Tensor>(value), *operation.outs.front());
     }
   }
 

@@ -25,6 +25,11 @@ class SharedHost final : public Host {
     host_->call(name, location, arguments, results);
   }
 
+  std::int64_t communicate(const RankStep& step) override {
+    const std::scoped_lock lock(mutex_);
+    return host_->communicate(step);
+  }
+
  private:
   Host* host_;
   std::mutex& mutex_;

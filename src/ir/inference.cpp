@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/groups.hpp"
+#include "ir/ranks.hpp"
 
 namespace hostjit::ir {
 namespace {
@@ -164,6 +165,12 @@ void Inference::infer(std::string result_name) {
   Value& result = builder_.new_result(operation_, std::move(result_name), std::move(type));
   if (operation_.opcode == Opcode::slice || operation_.opcode == Opcode::shard) {
     shorten_sizes(result);
+  }
+  if (deals_parts(operation_) && !stated_size(operation_)) {
+    const int dim = operation_.dims.front();
+    result.type.shape[static_cast<std::size_t>(dim)] =
+        builder_.new_symbol({.kind = Symbol::Kind::size, .value = &result, .dim = dim});
+    result.type = Type::dense(result.type.dtype, result.type.shape);
   }
   if (!operation_.proved_view) {
     builder_.bind_strides(result);

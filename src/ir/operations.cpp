@@ -31,6 +31,9 @@ std::vector<OperationInfo> make_table() {
   const AttributeSpec index{"index", K::size, required};
   const AttributeSpec order{"order", K::integers};
   const AttributeSpec accumulate{"accumulate", K::boolean};
+  const AttributeSpec reduce{"op", K::text};
+  const AttributeSpec part{"size", K::size};
+  const AttributeSpec phase{"phase", K::text};
   return {
       elementwise(O::add, "add", 2, same),
       elementwise(O::sub, "sub", 2, numeric),
@@ -147,6 +150,19 @@ std::vector<OperationInfo> make_table() {
        1,
        rules::argsort,
        {dim, {"descending", K::boolean}, {"count", K::size}}},
+
+      {O::all_reduce, "all_reduce", C::creation, 1, 1, rules::collective, {reduce, phase}},
+      {O::all_gather, "all_gather", C::creation, 1, 1, rules::collective, {dim, part, phase}},
+      {O::reduce_scatter,
+       "reduce_scatter",
+       C::creation,
+       1,
+       1,
+       rules::collective,
+       {dim, part, reduce, phase}},
+      {O::broadcast, "broadcast", C::creation, 1, 1, rules::collective, {{"root", K::size}, phase}},
+      {O::rank, "rank", C::query, 0, 0, rules::world},
+      {O::world_size, "world_size", C::query, 0, 0, rules::world},
 
       {O::size, "size", C::query, 1, 1, rules::size, {needed_dim}},
       {O::item, "item", C::query, 1, 1, rules::item},

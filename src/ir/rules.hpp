@@ -50,6 +50,10 @@ void retain(Inference& in);
 void dealloc(Inference& in);
 void assertion(Inference& in);
 
+// ranks.cpp
+void collective(Inference& in);
+void world(Inference& in);
+
 // declaration.cpp
 void call(Inference& in);
 void launch(Inference& in);

@@ -1,6 +1,7 @@
 // The passes that add and drop what the compiler assumes about layouts.
 #include <set>
 
+#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -36,12 +37,16 @@ class Forgetter : public Rewriter {
   }
 
   void rewrite(const Operation& operation) override {
+    if (phase_of(operation) == Phase::wait) {
+      return;
+    }
     OperationSpec spec = spec_of(operation);
     for (std::optional<Annotation>& annotation : spec.annotations) {
       if (annotation) {
         annotation->dense = false;
       }
     }
+    std::erase_if(spec.attributes, [](const Attribute& each) { return each.name == "phase"; });
     if (operation.opcode == Opcode::alloc) {
       std::erase_if(spec.attributes,
                     [](const Attribute& attribute) { return attribute.name != "order"; });

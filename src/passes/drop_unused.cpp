@@ -3,6 +3,7 @@
 
 #include "analysis/aliases.hpp"
 #include "ir/declaration.hpp"
+#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -39,7 +40,7 @@ class Pruner : public Rewriter {
   bool has_effect(const Operation& operation) const {
     return (operation.category() == Category::effect && !is_pure_call(operation)) ||
            !operation.outs.empty() || operation.opcode == Opcode::while_ ||
-           passes_on_freed_buffer(operation) ||
+           is_collective(operation) || passes_on_freed_buffer(operation) ||
            std::ranges::any_of(operation.blocks, [&](const Block* block) {
              return std::ranges::any_of(block->operations,
                                         [&](const Operation* inner) { return has_effect(*inner); });

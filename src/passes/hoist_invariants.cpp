@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/aliases.hpp"
+#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -35,7 +36,8 @@ bool is_harmless(const Operation& operation, const Function& function) {
     return true;
   }
   if (operation.category() > Category::query || operation.results.empty() ||
-      !operation.requirements.empty() || may_fail_on_data(operation) || !operation.proved_view) {
+      is_collective(operation) || !operation.requirements.empty() || may_fail_on_data(operation) ||
+      !operation.proved_view) {
     return false;
   }
   bool sizes_may_fail = false;

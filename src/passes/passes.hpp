@@ -38,6 +38,12 @@ FunctionPtr hoist_invariants(const ir::Function& function);
 FunctionPtr fuse(const ir::Function& function, const Target& target);
 // Gives every `call` and `launch` destinations, and operands as its declaration promises them.
 FunctionPtr prepare_calls(const ir::Function& function);
+// Moves each collective up to its operand, and gives a gather or a scatter its `size`.
+FunctionPtr start_collectives(const ir::Function& function);
+// Gives each collective tensors that lie as they travel.
+FunctionPtr prepare_collectives(const ir::Function& function);
+// Parts each collective into a start and, before its first use, a wait.
+FunctionPtr overlap_collectives(const ir::Function& function);
 // Gives every computing operation destinations that do not overlap its operands.
 FunctionPtr insert_allocs(const ir::Function& function);
 FunctionPtr insert_deallocs(const ir::Function& function);

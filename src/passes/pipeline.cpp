@@ -9,6 +9,7 @@
 #include "analysis/streams.hpp"
 #include "base/log.hpp"
 #include "hostjit/error.hpp"
+#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 
 namespace hostjit::passes {
@@ -62,6 +63,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"inline-scopes", anywhere<inline_scopes>, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
     {"simplify", simplify, optional},
+    {"start-collectives", anywhere<start_collectives>, needed, ir::is_collective},
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
     {"share-heads", anywhere<share_heads>, optional, is_attention},
@@ -73,9 +75,12 @@ constexpr auto passes = std::to_array<Pass>({
     // Again, for the casts and transposes of constants that `decompose` makes.
     {"simplify", simplify, optional},
     {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
+    // Before `fuse`, which can then fold its copies into their neighbours.
+    {"prepare-collectives", anywhere<prepare_collectives>, needed, ir::is_collective},
     {"fuse", fuse, optional},
     {"prepare-calls", anywhere<prepare_calls>, needed, is_external},
     {"insert-allocs", anywhere<insert_allocs>, needed},
+    {"overlap-collectives", anywhere<overlap_collectives>, optional, ir::is_collective},
     {"insert-deallocs", anywhere<insert_deallocs>, needed},
     {"verify-ownership", nullptr, needed},
     // These three read lifetimes off the deallocs.

@@ -9,6 +9,7 @@
 #include "interp/interpreter.hpp"
 #include "ir/declaration.hpp"
 #include "ir/groups.hpp"
+#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -165,7 +166,7 @@ class Simplifier : public Rewriter {
                       operation.opcode == Opcode::constant ||
                       (is_pure_call(operation) && operation.callee->results.size() == 1 &&
                        !operation.callee->results.front().alias);
-    if (!pure || operation.results.empty()) {
+    if (!pure || operation.results.empty() || is_collective(operation)) {
       return false;
     }
     const Value& result = *operation.result();
@@ -215,9 +216,9 @@ class Simplifier : public Rewriter {
     bool symbolic = !type.static_shape() || !operation.requirements.empty();
     for_each_written_size(operation,
                           [&](Size size) { symbolic = symbolic || !size.is_constant(); });
-    if (symbolic || operation.callee != nullptr || operation.opcode == Opcode::constant ||
-        spec.opcode != operation.opcode || !type.is_dense() ||
-        (type.is_tensor && aliases_.has_identity(*operation.result()))) {
+    if (symbolic || operation.callee != nullptr || uses_ranks(operation) ||
+        operation.opcode == Opcode::constant || spec.opcode != operation.opcode ||
+        !type.is_dense() || (type.is_tensor && aliases_.has_identity(*operation.result()))) {
       return nullptr;
     }
     std::vector<Datum> operands;

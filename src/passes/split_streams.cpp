@@ -5,6 +5,7 @@
 
 #include "analysis/aliases.hpp"
 #include "analysis/streams.hpp"
+#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -22,14 +23,9 @@ struct Member {
   std::vector<int> operand_dims;
 };
 
-bool is_collective(const Operation& operation) {
-  return operation.opcode == Opcode::all_reduce || operation.opcode == Opcode::all_gather ||
-         operation.opcode == Opcode::reduce_scatter || operation.opcode == Opcode::broadcast;
-}
-
 bool makes_a_value(const Operation& operation) {
   return operation.outs.empty() && operation.annotations.empty() && operation.results.size() == 1 &&
-         operation.result()->is_tensor();
+         operation.result()->is_tensor() && (!deals_parts(operation) || stated_size(operation));
 }
 
 // How the operands split if the result does along `dim`; nothing if its shards depend on one
@@ -127,6 +123,12 @@ class Splitter : public Rewriter {
   }
 
   bool join(const Operation& operation) {
+    // Two collectives in one loop would take turns, and so change their order.
+    if (is_collective(operation) && std::ranges::any_of(chain_, [](const Member& each) {
+          return is_collective(*each.operation);
+        })) {
+      return false;
+    }
     const auto fed = std::ranges::find_if(
         operation.operands, [&](const Value* each) { return maker_of(each) != nullptr; });
     std::optional<Member> member =
@@ -176,6 +178,11 @@ class Splitter : public Rewriter {
     for (std::size_t step = 0; step < chain_.size(); ++step) {
       const auto& [operation, dim, operand_dims] = chain_[step];
       OperationSpec spec = *operation;
+      for (Attribute& attribute : spec.attributes) {
+        if (auto* size = std::get_if<Size>(&attribute.value)) {
+          *size = mapped(*size);
+        }
+      }
       for (std::size_t position = 0; position < spec.operands.size(); ++position) {
         const Value*& operand = spec.operands[position];
         operand = maker_of(operand) != nullptr ? shards.at(operand->id)

@@ -1,4 +1,4 @@
-# The stand-in for the CUDA driver and cuBLAS, and the tests that ctest runs on it.
+# The stand-in for the CUDA driver, cuBLAS and NCCL, and the tests that ctest runs on it.
 find_package(fmt REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS stand_in/*.cpp)
@@ -9,7 +9,7 @@ target_link_libraries(cuda_stand_in PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL
 function(run_on_stand_in test)
   set(file $<TARGET_FILE:cuda_stand_in>)
   set_tests_properties(${test} PROPERTIES ENVIRONMENT
-    "HOSTJIT_CUDA_DRIVER=${file};HOSTJIT_CUBLAS=${file};HOSTJIT_CUBLASLT=${file}")
+    "HOSTJIT_CUDA_DRIVER=${file};HOSTJIT_CUBLAS=${file};HOSTJIT_CUBLASLT=${file};HOSTJIT_NCCL=${file}")
 endfunction()
 
 # hostjit_cuda_tests(NAME FOLDER libraries…) makes test_NAME of the sources in FOLDER.
@@ -28,6 +28,7 @@ endfunction()
 
 # The device suite opens whatever driver the environment names, so it runs unchanged on a GPU.
 hostjit_cuda_tests(cuda . hostjit nlohmann_json::nlohmann_json)
+target_include_directories(test_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 hostjit_cuda_tests(cuda_controlled controlled hostjit cuda_stand_in)
 hostjit_cuda_tests(cuda_stand_in stand_in_tests cuda_stand_in)
 

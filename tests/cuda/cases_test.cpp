@@ -107,7 +107,7 @@ TEST_CASE("every case gives its stated results, with and without graphs") {
   for (const std::filesystem::path& path : paths) {
     INFO(path.string());
     const std::vector<StatedCall> calls = calls_in(path);
-    if (calls.empty() || path.filename().string().starts_with("ranks_")) {
+    if (calls.empty()) {
       continue;
     }
     ++checked;

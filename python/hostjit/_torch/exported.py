@@ -36,6 +36,8 @@ class ImportedProgram:
     moved_results: dict[int, str]
     # By their place among the function's arguments: those that must be contiguous, or must not.
     contiguity: dict[int, bool]
+    # The process group of its collectives.
+    group: Any
 
 
 def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
@@ -89,6 +91,7 @@ def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
         imported.frozen_results,
         graph.misplaced(computed, [*arguments, *buffers], device),
         layouts.assumed_contiguity(program, [node.name for node in arguments]),
+        imported.group,
     )
 
 

@@ -40,6 +40,8 @@ def live_operations(graph: Graph) -> list[Node]:
 def _has_effect(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload):
         schema = node.target._schema
+        if node.target.namespace == "_c10d_functional":
+            return True
         return bool(schema.is_mutable or not schema.returns or is_random(node.target))
     return isinstance(node.target, torch._ops.HigherOrderOperator)
 

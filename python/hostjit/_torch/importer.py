@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from hostjit._torch import graph, parameters
 from hostjit._torch.aliasing import Aliasing, viewed
 from hostjit._torch.body import Body
-from hostjit._torch.conversions import CONVERSIONS
+from hostjit._torch.conversions import CONVERSIONS, collectives
 from hostjit._torch.regions import REGIONS
 from hostjit._torch.symbolic import expression_of
 from hostjit._torch.writer import DTYPE_NAMES, Tensor, Type, Unsupported, Value
@@ -46,6 +46,8 @@ class Imported:
     missing: dict[Node, list[Lack]] = field(default_factory=dict)
     # Views that the text copies, although a caller could tell.
     copied_views: list[Node] = field(default_factory=list)
+    # The process group of its collectives.
+    group: Any = None
 
 
 class Importer:
@@ -92,6 +94,7 @@ class Importer:
         lines = [*self.ir.lines, f"return {', '.join(texts)}".strip()]
         body = "".join(f"  {line}\n" for line in lines)
         self.imported.text = f"func @main({self.signature}) {{\n{body}}}\n"
+        self.imported.group = self.ir.group
         return self.imported
 
     def convert_all(
@@ -159,6 +162,8 @@ class Importer:
         name = str(node.target)
         if name not in CONVERSIONS and name not in BUILT_IN:
             raise Unsupported
+        if name == collectives.WAIT and not self.converts_collective(node.all_input_nodes[0]):
+            raise Unsupported("for a collective that PyTorch runs")
         args, kwargs = map_arg(graph.schema_arguments(node), self.read)
         self.ir.stem = node.name
         if node.target in _ITEMS:
@@ -168,6 +173,10 @@ class Importer:
         if node.target is aten.sym_constrain_range.default:
             return self.check_range(*args, **kwargs)
         return CONVERSIONS[name](self.ir, types, *args, **kwargs)
+
+    def converts_collective(self, node: Node) -> bool:
+        is_collective = getattr(node.target, "namespace", None) == collectives.NAMESPACE
+        return is_collective and node not in self.imported.missing
 
     def assign(self, node: Node, destination: Tensor, source: Any) -> Value:
         if not isinstance(source, Tensor):

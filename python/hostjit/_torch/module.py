@@ -13,7 +13,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.export import ExportedProgram
 
-from hostjit import _native
+from hostjit import _native, _ranks
 from hostjit._counts import totals
 from hostjit._errors import ArgumentError, ProgramError, RunError
 from hostjit._torch import caches, guards, native, saving, tracing
@@ -183,6 +183,8 @@ def compile_module(
     forward = inspect.signature(module.forward) if isinstance(module, torch.nn.Module) else None
     imported = import_program(trace, guard_paths(trace.program, forward))
     options.device = str(imported.device)
+    if imported.group is not None:
+        _ranks.choose(options, imported.group)
     interface = Interface(
         Signature.of(trace.program, forward, imported.frozen_arguments),
         caches.structure_from(trace.program.call_spec.out_spec, imported.frozen_results),

@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from hostjit._torch import graph
 from hostjit._torch.aliasing import Aliasing, viewed
+from hostjit._torch.conversions.collectives import WAIT
 from hostjit._torch.importer import Imported, Importer, Lack
 from hostjit._torch.symbolic import SYMBOLIC_TYPES, expression_of
 
@@ -52,6 +53,7 @@ def _inseparable(node: Node) -> Iterator[Node]:
         node = node.all_input_nodes[0]
     yield node
     yield from (user for user in node.users if user.target is operator.getitem)
+    yield from (user for user in node.users if str(user.target) == WAIT)
     if "as_strided" in str(node.target):
         # It counts from the start of the storage, which a view that hostjit returns has lost.
         source: Node | None = node.all_input_nodes[0]

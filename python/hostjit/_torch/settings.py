@@ -24,6 +24,7 @@ class Settings:
     memory_limit: int | None = None
     graphs: bool = True
     checked: bool = False
+    rank_timeout: float = 60
 
     @staticmethod
     def read(options: Mapping[str, Any] | None) -> "Settings":
@@ -42,7 +43,9 @@ class Settings:
         tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         limits = self.threads, self.memory_limit
         switches = {"graphs": self.graphs, "checked": self.checked, "tf32": tf32}
-        return _options.native_options(device, self.engine, "auto", *limits, **switches)
+        return _options.native_options(
+            device, self.engine, "auto", *limits, rank_timeout=self.rank_timeout, **switches
+        )
 
     def report(self, lacks: Sequence[Lack]) -> None:
         """Refuses to leave these to PyTorch, or warns once of each."""

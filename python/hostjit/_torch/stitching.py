@@ -8,6 +8,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
+from hostjit import _ranks
 from hostjit._counts import totals
 from hostjit._errors import ProgramError
 from hostjit._torch import graph, native
@@ -81,6 +82,7 @@ class _Stitcher:
 
     def call_native(self, stretch: Stretch, device: torch.device, settings: Settings) -> None:
         imported, options = stretch.imported, settings.native_options(device)
+        _ranks.choose(options, imported.group)
         weights = imported.weights.items()
         constants = {name: graph.attribute(it) for name, it in weights if it.op == "get_attr"}
         frozen = {name: self.read(node) for name, node in weights if name not in constants}

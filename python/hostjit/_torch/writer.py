@@ -64,6 +64,8 @@ class Writer:
         self.channels_last: dict[str, Tensor] = {}
         # The names of the weights that the compiler may rearrange once and for all.
         self.constants: set[str] = set()
+        # The process group of the collectives so far.
+        self.group: Any = None
         self._uses_of_name: dict[str, int] = {}
         self._shared: dict[object, Any] = {}
 

@@ -7,6 +7,7 @@
 
 #include "api/c/boundary.hpp"
 #include "api/c/values.hpp"
+#include "hostjit/communicator.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit::c {
@@ -83,6 +84,15 @@ Options read_compile_options(const hostjit_compile_options* options) {
   read.cuda.checked = given.checked;
   if (given.memory_limit != 0) {
     read.memory_limit = given.memory_limit;
+  }
+  if (given.mpi_comm != nullptr && given.nccl_comm != nullptr) {
+    throw ProgramError("give mpi_comm or nccl_comm, not both");
+  }
+  read.communicator = given.mpi_comm != nullptr    ? mpi_communicator(given.mpi_comm)
+                      : given.nccl_comm != nullptr ? nccl_communicator(given.nccl_comm)
+                                                   : nullptr;
+  if (given.rank_timeout_ns != 0) {
+    read.rank_timeout = static_cast<double>(given.rank_timeout_ns) / 1e9;
   }
   if (given.allocator != nullptr) {
     read.allocator = std::make_shared<ForeignAllocator>(*given.allocator);

@@ -9,6 +9,11 @@
 #include <type_traits>
 
 #include "runtime/cuda/cublas.hpp"
+#include "runtime/cuda/nccl.hpp"
+
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
 
 namespace hostjit::runtime::cuda {
 namespace {
@@ -20,6 +25,8 @@ constexpr bool is_passed_alike() {
   using Pointee = std::remove_cv_t<std::remove_pointer_t<Ours>>;
   if constexpr (std::is_pointer_v<Ours> && !std::is_void_v<Pointee>) {
     return std::is_pointer_v<Theirs> && sizeof(Pointee) == sizeof(std::remove_pointer_t<Theirs>);
+  } else if constexpr (std::is_class_v<Ours>) {
+    return sizeof(Ours) == sizeof(Theirs);
   } else {
     return sizeof(Ours) == sizeof(Theirs) && !std::is_floating_point_v<Theirs> &&
            std::is_scalar_v<Theirs>;
@@ -160,6 +167,30 @@ static_assert(offsetof(KernelNode, block) == offsetof(CUDA_KERNEL_NODE_PARAMS_v2
 static_assert(offsetof(KernelNode, parameters) ==
               offsetof(CUDA_KERNEL_NODE_PARAMS_v2, kernelParams));
 static_assert(offsetof(Heuristic, status) == offsetof(cublasLtMatmulHeuristicResult_t, state));
+
+#if __has_include(<nccl.h>)
+static_assert(matches<decltype(Nccl::new_id), decltype(&ncclGetUniqueId)>);
+static_assert(matches<decltype(Nccl::abort), decltype(&ncclCommAbort)>);
+static_assert(matches<decltype(Nccl::state), decltype(&ncclCommGetAsyncError)>);
+static_assert(matches<decltype(Nccl::rank), decltype(&ncclCommUserRank)>);
+static_assert(matches<decltype(Nccl::size), decltype(&ncclCommCount)>);
+static_assert(matches<decltype(Nccl::device), decltype(&ncclCommCuDevice)>);
+static_assert(matches<decltype(Nccl::all_reduce), decltype(&ncclAllReduce)>);
+static_assert(matches<decltype(Nccl::all_gather), decltype(&ncclAllGather)>);
+static_assert(matches<decltype(Nccl::reduce_scatter), decltype(&ncclReduceScatter)>);
+static_assert(matches<decltype(Nccl::broadcast), decltype(&ncclBroadcast)>);
+static_assert(matches<decltype(Nccl::reduce), decltype(&ncclReduce)>);
+static_assert(
+    matches<Function<Handle*, int, NcclId, int, void*>, decltype(&ncclCommInitRankConfig)>);
+static_assert(NcclConfig().magic == ncclConfig_t(NCCL_CONFIG_INITIALIZER).magic);
+static_assert(NcclConfig().version == NCCL_VERSION(2, 14, 0));
+static_assert(offsetof(NcclConfig, blocking) == offsetof(ncclConfig_t, blocking));
+static_assert(nccl_in_progress == ncclInProgress);
+static_assert(nccl_types == std::array<int, 9>{ncclFloat32, ncclFloat64, ncclFloat16, ncclBfloat16,
+                                               ncclInt8, ncclUint8, ncclInt32, ncclInt64,
+                                               ncclUint8});
+static_assert(ncclSum == 0 && ncclProd == 1 && ncclMax == 2 && ncclMin == 3);
+#endif
 
 }  // namespace
 }  // namespace hostjit::runtime::cuda

@@ -2,6 +2,7 @@
 
 from hostjit._torch.conversions import (
     attention,
+    collectives,
     convolution,
     creation,
     elementwise,
@@ -21,6 +22,7 @@ from hostjit._torch.conversions.table import CONVERSIONS
 __all__ = [
     "CONVERSIONS",
     "attention",
+    "collectives",
     "convolution",
     "creation",
     "elementwise",
