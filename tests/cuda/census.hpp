@@ -59,7 +59,7 @@ template <typename Work>
 std::string leaks_of(const Work& work) {
   const Census before;
   work();
-  const std::string first = before.growth();
+  std::string first = before.growth();
   if (first.empty() || first.find("rejections") != std::string::npos) {
     return first;
   }

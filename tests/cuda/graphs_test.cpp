@@ -60,6 +60,7 @@ TEST_CASE("a graph follows the addresses of arguments and results, and scalars")
   // Everything stays alive, so that no address comes twice, and no result is read before the end.
   std::vector<std::vector<Datum>> arguments;
   std::vector<std::vector<Datum>> results;
+  arguments.reserve(8);
   for (unsigned seed = 0; seed < 8; ++seed) {
     arguments.push_back(on_gpu(arguments_for(5, seed)));
   }

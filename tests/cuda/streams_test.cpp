@@ -117,6 +117,8 @@ TEST_CASE("calls in flight on several streams and threads share no temporary") {
     const std::array<SideStream, 2> streams;
     std::vector<std::vector<Datum>> arguments;
     std::vector<Datum> results;
+    arguments.reserve(8);
+    results.reserve(8);
     for (unsigned call = 0; call < 8; ++call) {
       arguments.push_back(on_gpu(factors(7, first_seed + call)));
     }

@@ -67,9 +67,8 @@ def check_entry_point():
 
 def check_readme():
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
-    examples = [block for block in blocks if "cuda" not in block]
-    assert examples
-    exec(compile("".join(examples), "README.md", "exec"), {"__name__": "__main__"})
+    # The later ones need models; tests/python/test_transformers.py runs their lines.
+    exec(compile(blocks[0], "README.md", "exec"), {"__name__": "__main__"})
 
 
 def check_imports(names, self_contained):
