@@ -65,6 +65,7 @@ Carried Chunks::combine_if_last(
                                     llvm::AtomicOrdering::AcquireRelease);
         return builder.CreateAdd(before, own);
       });
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): no bit is set
   constexpr runtime::KernelStatus success{};
   frame_.fail_if(builder.CreateICmpNE(done, count_), success);
   return emit_loop(builder, {frame_.size(1), count_, 1, true}, load(frame_.size(0)),
