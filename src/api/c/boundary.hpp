@@ -46,7 +46,7 @@ template <typename Handle, typename Make>
 hostjit_status create(Handle** place, const Make& make) noexcept {
   return guarded([&] {
     *required(place, "the place for the new handle") = nullptr;
-    *place = new Handle{make()};
+    *place = new Handle{make()};  // NOLINT(bugprone-unhandled-exception-at-new): `guarded` catches
   });
 }
 

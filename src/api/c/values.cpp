@@ -50,7 +50,7 @@ Device read_device(const DLDevice& device, std::string_view name) {
 
 struct Gift {
   Datum datum;
-  DLManagedTensor managed{};
+  DLManagedTensor managed{.dl_tensor = {.device = {kDLCPU, 0}}};
 };
 
 }  // namespace
