@@ -29,7 +29,7 @@ inline float* data_of(const Datum& tensor) {
 }
 
 // Both engines, and compiled code in which every buffer is a request to the allocator.
-inline std::vector<Options> all_ways(Options options = {}) {
+inline std::vector<Options> all_ways(const Options& options = {}) {
   std::vector<Options> ways(3, options);
   ways[0].engine = Engine::interp;
   ways[2].skip_passes = {"reuse-buffers", "promote-allocas", "plan-memory"};

@@ -42,6 +42,7 @@ template <typename Number, typename... Base>
 Number number(std::string_view digits, Base... base) {
   Number value{};
   const char* end = digits.data() + digits.size();
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `end` bounds it
   const auto [stop, error] = std::from_chars(digits.data(), end, value, base...);
   if (error != std::errc() || stop != end) {
     fail(Status::invalid_ptx, "expected a number, not '{}'", digits);
