@@ -88,7 +88,7 @@ TEST_CASE("slices of slices do not blow up") {
   CHECK(function->operations()[299].result()->type.shape[0].length() == 1);
 }
 
-TEST_CASE("the table is in the order of the opcodes, and the reference names every operation") {
+TEST_CASE("each opcode finds its row of the table, and the reference names every operation") {
   std::ifstream file("docs/ir.md");
   const std::string reference(std::istreambuf_iterator<char>(file), {});
   for (const OperationInfo& each : all_operations()) {

@@ -18,7 +18,10 @@ bool is_planned_to_fail(std::string_view function) {
   const bool is_chosen = plan.function.starts_with('!')
                              ? !function.starts_with(plan.function.substr(1))
                              : plan.function.empty() || plan.function == function;
-  if (plan.countdown == 0 || !is_chosen || --plan.countdown != 0) {
+  if (plan.countdown == 0 || !is_chosen) {
+    return false;
+  }
+  if (--plan.countdown != 0) {
     return false;
   }
   plan.failed = function;

@@ -60,7 +60,8 @@ void wait_in_capture(Stream& stream, const Position& position) {
 }
 
 bool is_dropped(std::int64_t& countdown) {
-  const bool dropped = countdown < 0 || (countdown > 0 && --countdown == 0);
+  const bool dropped = countdown < 0 || countdown == 1;
+  countdown -= countdown > 0 ? 1 : 0;
   machine().counts["waits_dropped"] += dropped;
   return dropped;
 }
