@@ -60,8 +60,9 @@ TEST_CASE_FIXTURE(Steering, "each wait that forks or joins a stream_for is misse
   const auto differs = [&] {
     // New numbers each time, since the buffers still hold those of the last call.
     ++seed;
-    return difference_on_gpu(split, {small_numbers(DType::f32, {8, 4}, seed),
-                                     small_numbers(DType::f32, {4, 4})}) != "";
+    return !difference_on_gpu(
+                split, {small_numbers(DType::f32, {8, 4}, seed), small_numbers(DType::f32, {4, 4})})
+                .empty();
   };
   CHECK_FALSE(differs());
   for (std::int64_t wait = 1; wait <= 4; ++wait) {
