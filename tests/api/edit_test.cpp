@@ -265,6 +265,7 @@ TEST_CASE("a guard undoes one program's edits and names, while another is edited
     other = std::move(program);
   }
   CHECK(run(program) == Floats{-15, -30});  // NOLINT(bugprone-use-after-move): it was put back
+  // NOLINTNEXTLINE(bugprone-use-after-move)
   check_contains(stale_refusal(program, y), "belongs to another program");
 }
 
@@ -276,6 +277,7 @@ TEST_CASE("eight threads copy, edit, roll back, compile, run and destroy in one 
   threads.reserve(count);
   for (int thread = 0; thread < count; ++thread) {
     threads.emplace_back([&, thread] {
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `shared` goes next
       const Program own = *shared;
       copied.arrive_and_wait();
       for (int round = 0; round < 4; ++round) {

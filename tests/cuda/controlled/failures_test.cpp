@@ -29,9 +29,11 @@ bool is_one_of(const std::string& function, const std::set<std::string>& functio
   return functions.contains(function);
 }
 
-// A destructor can free nothing without the context, and must not unload what may still be running.
+// A destructor can free nothing without the context or beside a capture, and must not unload what
+// may still be running.
 bool guards_release(const std::string& function) {
-  return is_one_of(function, {"cuCtxGetCurrent", "cuCtxPushCurrent", "cuEventSynchronize"});
+  return is_one_of(function, {"cuCtxGetCurrent", "cuCtxPushCurrent", "cuEventSynchronize",
+                              "cuStreamIsCapturing", "cuThreadExchangeStreamCaptureMode"});
 }
 
 // These also fail in destructors, where nobody is left to tell.
@@ -111,7 +113,7 @@ struct Failures : Steering {
 TEST_CASE_FIXTURE(Failures, "a failing call is named in the error, and nothing leaks") {
   SUBCASE("from compilation to destruction, with graphs") {
     fail_each_call("!cuCtx", [&] {
-      attempt([&] { call_repeatedly(compile(program, {.device = "cuda"}), 3); });
+      attempt([&] { call_repeatedly(compile(program, {.device = "cuda"}), 4); });
     });
     check_reported({"cuModuleLoadDataEx", "cuMemHostAlloc", "cuStreamEndCapture", "cuGraphLaunch",
                     "cuGraphExecKernelNodeSetParams"});

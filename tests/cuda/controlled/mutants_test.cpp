@@ -68,7 +68,7 @@ TEST_CASE_FIXTURE(Steering, "each wait that forks or joins a stream_for is misse
   for (std::int64_t wait = 1; wait <= 4; ++wait) {
     INFO("wait ", wait);
     bool noticed = false;
-    for (const std::int64_t order : {0, 1}) {
+    for (const std::int64_t order : {0, 1, 2, 2, 2, 2, 2, 2, 2, 2}) {
       set("quiet", 1);
       set("order", order);
       set("drop_wait", wait);
