@@ -11,9 +11,12 @@ from pathlib import Path
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 NATIVE = Path(__file__).parents[1] / "build/release/benchmarks/bench_embedding"
+# Without the module's wrapper, which would import PyTorch in each process.
 COMPILE = """
-import sys, hostjit
-print(hostjit.load(sys.argv[1], threads=int(sys.argv[2])).stats()["compile_seconds"])
+import sys
+from hostjit import _native, _options
+options = _options.native_options("cpu", threads=int(sys.argv[2]))
+print(_native.load(sys.argv[1], b"").compile(options, False).stats()["compile_seconds"])
 """
 
 
