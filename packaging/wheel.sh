@@ -4,6 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source packaging/python.sh
+# CMake's own choice. Python would name g++, which ccache takes for another compiler.
+export CXX=${CXX:-c++}
 
 platform=manylinux_2_35_$(uname -m)
 

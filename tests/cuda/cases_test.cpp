@@ -115,7 +115,7 @@ TEST_CASE("every case gives its stated results, with and without graphs") {
       CHECK(leaks_of([&] {
               const Executable executable = compile(
                   load(path), {.device = "cuda", .cuda = {.graphs = graphs, .checked = true}});
-              for (int round = 0; round < (graphs ? 3 : 1); ++round) {
+              for (const int round : graphs ? std::vector{0, 1, 2} : std::vector{0}) {
                 for (const StatedCall& call : calls) {
                   if (!is_long(executable, call) || (round == 0 && makes_long_calls)) {
                     check_call(executable, call);
