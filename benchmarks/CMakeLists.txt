@@ -12,3 +12,11 @@ add_dependencies(bench_launches null_driver)
 
 add_executable(bench_embedding embedding.cpp)
 target_link_libraries(bench_embedding PRIVATE hostjit::hostjit fmt::fmt Threads::Threads)
+
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(bench_micro micro.cpp)
+  target_link_libraries(bench_micro PRIVATE hostjit_api benchmark::benchmark)
+  # It measures the peak of the machine that builds it.
+  target_compile_options(bench_micro PRIVATE -march=native -ffp-contract=fast)
+endif()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import hostjit
-from compare import seconds_a_call
+from timing import seconds_a_call
 
 # Heads, queries, keys, width, and what hides keys.
 SHAPES = [

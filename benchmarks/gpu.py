@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 import hostjit
 import workloads
-from compare import seconds_a_call
+from timing import seconds_a_call
 
 Contender = Callable[..., Tensor]
 
@@ -76,8 +76,8 @@ def waiting(contender: Contender, device: str, calls: int = 1) -> Callable[..., 
 
 def latency(name: str, device: str, deadline: float, be_alone: Callable[[], None]) -> bool:
     """Returns whether both of hostjit's doors gave eager's result."""
-    workload = workloads.build(name, small=device == "cpu")
-    module, args = workload.module.to(device), tuple(it.to(device) for it in workload.args)
+    workload = workloads.build(name, device, small=device == "cpu")
+    module, args = workload.module, workload.args
     eager = workload.plain or module
     # On the CPU, Inductor would need a C++ compiler.
     peer = "inductor" if device == "cuda" else "eager"

@@ -81,6 +81,10 @@ Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu
 
 Code::~Code() = default;
 
+runtime::Kernel Code::kernel(const std::string& name) const {
+  return reinterpret_cast<runtime::Kernel>(objects_->address_of(name));
+}
+
 std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format,
                  int gpu_architecture) {
   Interface interface;

@@ -56,6 +56,8 @@ class Code {
   ~Code();
 
   runtime::Entry entry() const { return entry_; }
+  // One of `interface().kernel_names`, on a CPU.
+  runtime::Kernel kernel(const std::string& name) const;
   const Interface& interface() const { return interface_; }
 
  private:

@@ -34,6 +34,25 @@ std::size_t size_class(std::int64_t capacity) {
   return static_cast<std::size_t>(std::int64_t{4} * shift + (capacity >> shift));
 }
 
+// glibc serves `malloc` of up to 1 KiB from a cache of the thread's own, but not `aligned_alloc`.
+constexpr std::int64_t largest_cached_capacity = 1024 - buffer_alignment;
+
+// A small buffer is preceded by a byte that says how far it lies from what `malloc` gave.
+void* allocate_from_library(std::int64_t capacity) {
+  const auto bytes = static_cast<std::size_t>(capacity);
+  if (capacity > largest_cached_capacity) {
+    return std::aligned_alloc(buffer_alignment, bytes);
+  }
+  auto* start = static_cast<std::uint8_t*>(std::malloc(bytes + buffer_alignment));
+  if (start == nullptr) {
+    return nullptr;
+  }
+  const auto gap = static_cast<std::uint8_t>(
+      buffer_alignment - reinterpret_cast<std::uintptr_t>(start) % buffer_alignment);
+  start[gap - 1] = gap;
+  return start + gap;
+}
+
 void give_back(Allocator* allocator, void* memory, std::int64_t capacity) {
   if (capacity == 0) {
     return;
@@ -41,7 +60,8 @@ void give_back(Allocator* allocator, void* memory, std::int64_t capacity) {
   if (allocator != nullptr) {
     allocator->release(memory, {static_cast<std::size_t>(capacity), buffer_alignment});
   } else {
-    std::free(memory);
+    auto* bytes = static_cast<std::uint8_t*>(memory);
+    std::free(capacity > largest_cached_capacity ? bytes : bytes - bytes[-1]);
   }
 }
 
@@ -131,7 +151,7 @@ void* Workspace::request(std::int64_t capacity) {
   ++requests_;
   const auto bytes = static_cast<std::size_t>(capacity);
   return allocator_ != nullptr ? allocator_->allocate({bytes, buffer_alignment})
-                               : std::aligned_alloc(buffer_alignment, bytes);
+                               : allocate_from_library(capacity);
 }
 
 void* Workspace::arena(std::int64_t bytes, std::int64_t result_bytes) {

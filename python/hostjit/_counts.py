@@ -2,10 +2,11 @@
 
 import dataclasses
 
+from hostjit import _native
+
 
 @dataclasses.dataclass(slots=True)
 class _Totals:
-    native_calls: int = 0
     compilations: int = 0
     fallbacks: int = 0
 
@@ -19,4 +20,4 @@ def counts() -> dict[str, int]:
     `native_calls` and `compilations` count native functions called and compiled. `fallbacks`
     counts each time that the backend had PyTorch run an operation.
     """
-    return dataclasses.asdict(totals)
+    return {"native_calls": _native.native_calls(), **dataclasses.asdict(totals)}

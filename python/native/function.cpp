@@ -1,6 +1,7 @@
 #include "function.hpp"
 
 #include <algorithm>
+#include <memory_resource>
 
 #include "device_arrays.hpp"
 #include "dlpack_arrays.hpp"
@@ -56,14 +57,19 @@ nb::object to_python(const std::vector<Datum>& results, std::span<const Origin> 
 
 }  // namespace
 
-Tensor ArrayReader::view(nb::handle value, Origin& origin, Stream stream) {
+std::int64_t& calls_from_torch() {
+  static constinit std::int64_t count = 0;
+  return count;
+}
+
+Tensor ArrayReader::view(nb::handle value, Origin& origin, Stream stream, Torch::Checks checks) {
   if (!torch_ || !torch_->is_tensor(value)) {
     if (std::optional<Tensor> array = view_numpy(value, origin)) {
       return *std::move(array);
     }
   }
   const Torch* found = torch();
-  return found != nullptr && found->is_tensor(value) ? found->view(value, origin)
+  return found != nullptr && found->is_tensor(value) ? found->view(value, origin, checks)
                                                      : view_through_protocol(value, origin, stream);
 }
 
@@ -108,11 +114,15 @@ Function::Function(const Program& program, const Options& options, bool prefers_
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());
   const Stream stream = reader_.stream_for(arguments, executable_.device());
-  std::vector<Origin> origins(arguments.size());
-  std::vector<Datum> data;
+  const Torch::Checks checks = checks_for(arguments.size());
+  // A call with few arguments allocates nothing here.
+  std::array<std::byte, 8 * (sizeof(Origin) + sizeof(Datum))> room;
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::vector<Origin> origins(arguments.size(), &memory);
+  std::pmr::vector<Datum> data(&memory);
   data.reserve(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    data.push_back(read_argument(parameters_[index], arguments[index], origins[index], stream));
+    data.push_back(read_argument(parameters_[index], arguments[index], origins[index], stream, checks));
   }
   // Before the call, which may write and then fail.
   note_writes(origins);
@@ -122,6 +132,7 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
     const nb::gil_scoped_release released;
     synchronize(executable_.device(), stream);
   }
+  calls_from_torch() += prefers_torch_ ? 1 : 0;
   const bool wants_torch = prefers_torch_ || std::ranges::any_of(origins, &Origin::is_torch);
   return to_python(results, origins, wants_torch ? reader_.torch() : nullptr);
 }
@@ -139,13 +150,22 @@ void Function::check_count(std::size_t count) const {
                       "), but got " + std::to_string(count));
 }
 
+// Asking whether gradients are on costs as much as asking two tensors whether they need them.
+Torch::Checks Function::checks_for(std::size_t count) {
+  if (is_trusting_) {
+    return {.gradients = false, .negation = false};
+  }
+  const Torch* torch = prefers_torch_ && count > 2 ? reader_.torch() : nullptr;
+  return {.gradients = torch == nullptr || torch->is_grad_enabled()};
+}
+
 Datum Function::read_argument(const Parameter& parameter, nb::handle value, Origin& origin,
-                              Stream stream) {
+                              Stream stream, Torch::Checks checks) {
   try {
     if (!parameter.is_tensor) {
       return read_scalar(value, parameter.dtype);
     }
-    Datum tensor = reader_.view(value, origin, stream);
+    Datum tensor = reader_.view(value, origin, stream, checks);
     if (parameter.is_inout && origin.is_read_only) {
       throw Unusable("is inout, but the array is read-only");
     }

@@ -17,7 +17,8 @@ class ArrayReader {
  public:
   // Throws `Unusable`.
   // An array on a GPU is ready in the order of `stream`.
-  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr);
+  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr,
+              Torch::Checks checks = {});
   // The same, but an array on a GPU is copied.
   Tensor view_on_host(nb::handle value, Origin& origin);
   // PyTorch's current stream if one of the values is a tensor on a GPU, or else the legacy stream.
@@ -29,6 +30,9 @@ class ArrayReader {
   std::optional<Torch> torch_;
 };
 
+// Of the functions that prefer torch. Guarded by the GIL.
+std::int64_t& calls_from_torch();
+
 class Function {
  public:
   // With `prefers_torch`, results are torch tensors whatever the arguments are.
@@ -36,15 +40,20 @@ class Function {
 
   nb::object operator()(std::span<PyObject* const> arguments);
   const Executable& executable() const { return executable_; }
+  // For a caller that sees to it that no argument needs gradients or has its negative bit set.
+  void trust_arguments() { is_trusting_ = true; }
 
  private:
   void check_count(std::size_t count) const;
-  Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream);
+  Torch::Checks checks_for(std::size_t count);
+  Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream,
+                      Torch::Checks checks);
   void note_writes(std::span<const Origin> origins);
 
   Executable executable_;
   std::vector<Parameter> parameters_;
   bool prefers_torch_;
+  bool is_trusting_ = false;
   ArrayReader reader_;
   CallWatch watch_;
 };

@@ -3,9 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
 #include <deque>
 
+#include "calls.hpp"
 #include "communicators.hpp"
 #include "device_arrays.hpp"
 #include "external_functions.hpp"
@@ -16,53 +16,6 @@
 
 namespace hostjit::python {
 namespace {
-
-void set_error(const char* name, const char* message) {
-  const nb::object errors = nb::steal(PyImport_ImportModule("hostjit._errors"));
-  // A message may quote part of a character.
-  const nb::object text = nb::steal(
-      PyUnicode_DecodeUTF8(message, static_cast<Py_ssize_t>(std::strlen(message)), "replace"));
-  if (errors.is_valid() && text.is_valid()) {
-    PyErr_SetObject(nb::getattr(errors, name, PyExc_RuntimeError).ptr(), text.ptr());
-  }
-}
-
-// Sets the Python exception for one of hostjit's, and throws any other on.
-void translate(const std::exception_ptr& exception, void* /*payload*/) {
-  try {
-    std::rethrow_exception(exception);
-  } catch (const ProgramError& error) {
-    set_error("ProgramError", error.what());
-  } catch (const ArgumentError& error) {
-    set_error("ArgumentError", error.what());
-  } catch (const CancelledError& error) {
-    set_error("CancelledError", error.what());
-  } catch (const RunError& error) {
-    set_error("RunError", error.what());
-    chain_python_cause(error);
-  } catch (const Error& error) {
-    set_error("Error", error.what());
-  }
-}
-
-// The type's own call slot, which skips method lookup and nanobind's overload dispatch.
-PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
-  try {
-    if (keywords != nullptr && PyDict_Size(keywords) != 0) {
-      throw ArgumentError("a compiled function takes its arguments by position");
-    }
-    const std::span items(PySequence_Fast_ITEMS(arguments),
-                          static_cast<std::size_t>(PyTuple_GET_SIZE(arguments)));
-    return (*nb::inst_ptr<Function>(self))(items).release().ptr();
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const Error&) {
-    translate(std::current_exception(), nullptr);
-  } catch (const std::exception& error) {
-    set_error("RunError", error.what());
-  }
-  return nullptr;
-}
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -147,11 +100,12 @@ void define_options(nb::module_& module) {
 }
 
 void define_function(nb::module_& module) {
-  const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call)}, {}}};
+  const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call_function)}, {}}};
   nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::is_final(),
                        "A compiled program. Any number of threads may call it at once.")
       .def("profile", profile,
            "With profile=True: the time of each operation so far, the dearest first.")
+      .def("_trust_arguments", &Function::trust_arguments)
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
       .def(
           "check_calls", [](const Function& function) { function.executable().check_calls(); },
@@ -173,11 +127,13 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   define_options(module);
   define_function(module);
+  define_shortcut(module);
   define_communicators(module);
   define_files(module);
   define_cancel_scope(module);
   define_device_arrays(module);
   module.def("compile", compile_text);
+  module.def("native_calls", [] { return calls_from_torch(); });
   module.def("version", hostjit::version);
   module.def("trim", hostjit::trim, nb::call_guard<nb::gil_scoped_release>(),
              "Releases the memory kept for later calls, and returns how many bytes that was.");

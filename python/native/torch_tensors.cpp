@@ -27,12 +27,13 @@ nb::object view_of_argument(const Tensor& tensor, const Origin& origin) {
 
 }  // namespace
 
-Torch::Torch(nb::object module, nb::object tensor_type)
-    : module_(std::move(module)),
-      tensor_type_(std::move(tensor_type)),
+Torch::Torch(nb::handle module, nb::object tensor_type)
+    : tensor_type_(std::move(tensor_type)),
       exchange_(exchange_api_of(tensor_type_)),
+      is_grad_enabled_(module.attr("is_grad_enabled")),
+      increment_version_(module.attr("_C").attr("_increment_version")),
+      is_neg_(tensor_type_.attr("is_neg")),
       requires_grad_(nb::steal(PyUnicode_InternFromString("requires_grad"))),
-      is_neg_(nb::steal(PyUnicode_InternFromString("is_neg"))),
       is_cuda_(nb::steal(PyUnicode_InternFromString("is_cuda"))) {}
 
 std::optional<Torch> Torch::if_imported() {
@@ -44,12 +45,14 @@ std::optional<Torch> Torch::if_imported() {
   if (!tensor_type.is_type()) {
     return std::nullopt;
   }
-  return Torch(nb::borrow(module), std::move(tensor_type));
+  return Torch(module, std::move(tensor_type));
 }
 
 bool Torch::is_tensor(nb::handle value) const {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
 }
+
+bool Torch::is_grad_enabled() const { return is_grad_enabled_().ptr() == Py_True; }
 
 std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   if (!is_tensor(value) || exchange_ == nullptr || value.attr(is_cuda_).ptr() != Py_True) {
@@ -62,17 +65,14 @@ std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   return stream;
 }
 
-Tensor Torch::view(nb::handle value, Origin& origin) const {
+Tensor Torch::view(nb::handle value, Origin& origin, Checks checks) const {
   if (exchange_ == nullptr || exchange_->dltensor_from_py_object_no_sync == nullptr) {
     throw Unusable("is a torch tensor, for which hostjit needs PyTorch 2.10 or later");
   }
-  // The exchange API looks at neither of these. The conjugate bit needs no test of its own: only
-  // complex tensors have it, and their dtype is refused.
-  if (value.attr(requires_grad_).ptr() == Py_True &&
-      module_.attr("is_grad_enabled")().ptr() == Py_True) {
+  if (checks.gradients && value.attr(requires_grad_).ptr() == Py_True && is_grad_enabled()) {
     throw Unusable("requires grad, but hostjit computes no gradients: use torch.no_grad()");
   }
-  if (value.attr(is_neg_)().ptr() == Py_True) {
+  if (checks.negation && is_neg_(value).ptr() == Py_True) {
     throw Unusable("has its negative bit set: pass its resolve_neg()");
   }
   DLTensor tensor;
@@ -109,7 +109,7 @@ nb::object Torch::adopt(const Tensor& tensor, nb::object keeper) const {
 }
 
 void Torch::note_write(nb::handle value) const {
-  module_.attr("autograd").attr("graph").attr("increment_version")(value);
+  increment_version_(nb::make_tuple(value));
 }
 
 }  // namespace hostjit::python

@@ -11,29 +11,38 @@ namespace hostjit::python {
 
 class Torch {
  public:
+  // What the exchange API does not look at. The conjugate bit needs no test of its own: only
+  // complex tensors have it, and their dtype is refused.
+  struct Checks {
+    bool gradients = true;
+    bool negation = true;
+  };
+
   // Nothing unless the process has imported PyTorch.
   static std::optional<Torch> if_imported();
 
   bool is_tensor(nb::handle value) const;
+  bool is_grad_enabled() const;
   // PyTorch's current stream on the device, if `value` is a tensor on a GPU.
   std::optional<Stream> stream_for(nb::handle value, Device device) const;
   // Throws `Unusable`.
-  Tensor view(nb::handle value, Origin& origin) const;
+  Tensor view(nb::handle value, Origin& origin, Checks checks) const;
   // `origin` is that of the argument which `tensor` aliases, or null.
   nb::object to_tensor(const Tensor& tensor, const Origin* origin) const;
   // Lets autograd notice that a tensor which it saved has been written to.
   void note_write(nb::handle value) const;
 
  private:
-  explicit Torch(nb::object module, nb::object tensor_type);
+  explicit Torch(nb::handle module, nb::object tensor_type);
   nb::object adopt(const Tensor& tensor, nb::object keeper) const;
 
-  nb::object module_;
   nb::object tensor_type_;
   const DLPackExchangeAPI* exchange_;
-  // Interned once, since every call looks them up.
-  nb::object requires_grad_;
+  // Looked up or interned once, since every call needs them.
+  nb::object is_grad_enabled_;
+  nb::object increment_version_;
   nb::object is_neg_;
+  nb::object requires_grad_;
   nb::object is_cuda_;
 };
 

@@ -91,10 +91,6 @@ class Batch {
   std::int64_t count_ = 1;
 };
 
-std::int64_t divide_up(std::int64_t dividend, std::int64_t divisor) {
-  return (dividend - 1) / divisor + 1;
-}
-
 // With few rows or columns the time goes on reading the other operand, not on the arithmetic.
 std::int64_t work_of(std::int64_t rows, std::int64_t columns, std::int64_t terms) {
   const std::int64_t fewer = std::min(rows, columns);
@@ -132,12 +128,24 @@ Grid cut(std::int64_t rows, std::int64_t columns, std::int64_t pieces) {
 }
 
 template <typename T>
+using Way = void (*)(const Product<T>&);
+
+// Null stands for BLAS.
+template <typename T>
+Way<T> way_for(const Product<T>& product) {
+  return is_small(product)             ? multiply_small<T>
+         : suits_dot_products(product) ? multiply_by_dot_products<T>
+         : suits_bands(product)        ? multiply_by_bands<T>
+         : suits_panels(product)       ? multiply_by_panels<T>
+                                       : nullptr;
+}
+
+template <typename T>
 std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64_t begin,
                              std::int64_t end) {
   std::optional<BlasPermit> permit;
   const std::int64_t pieces = grid.down * grid.across;
-  const bool by_dots = !is_small(batch.first()) && suits_dot_products(batch.first());
-  const bool by_bands = !is_small(batch.first()) && suits_bands(batch.first());
+  const Way<T> way = way_for(batch.first());
   for (std::int64_t item = begin; item < end; ++item) {
     const Product<T> piece =
         pieces == 1
@@ -145,10 +153,8 @@ std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64
             : batch[item / pieces]
                   .some_rows(item % pieces / grid.across * grid.piece_rows, grid.piece_rows)
                   .some_columns(item % grid.across * grid.piece_columns, grid.piece_columns);
-    if (by_dots) {
-      multiply_by_dot_products(piece);
-    } else if (by_bands) {
-      multiply_by_bands(piece);
+    if (way != nullptr) {
+      way(piece);
     } else if (is_small(piece)) {
       multiply_small(piece);
     } else if (!multiply_with_blas(permit ? *permit : permit.emplace(), piece)) {

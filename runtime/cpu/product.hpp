@@ -5,6 +5,11 @@
 
 namespace hostjit::runtime {
 
+// Both are positive.
+inline std::int64_t divide_up(std::int64_t dividend, std::int64_t divisor) {
+  return (dividend - 1) / divisor + 1;
+}
+
 // Strides count elements, and may be zero or negative.
 template <typename T>
 struct Matrix {
@@ -68,6 +73,14 @@ bool suits_bands(const Product<T>& product);
 // Walks b once from top to bottom, a few rows at a time, and adds their terms to c.
 template <typename T>
 void multiply_by_bands(const Product<T>& product);
+
+// Whether `multiply_by_panels` takes the product, and beats BLAS.
+template <typename T>
+bool suits_panels(const Product<T>& product);
+
+// Packs b a panel at a time, just before its tiles use it.
+template <typename T>
+void multiply_by_panels(const Product<T>& product);
 
 // Whether `multiply_by_dot_products` takes the product, and beats BLAS.
 template <typename T>

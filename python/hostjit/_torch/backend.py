@@ -126,7 +126,10 @@ def _compile_inference(
             return None
     inputs = zip(lowered.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
     frozen = {node for node, it in inputs if chosen.freeze and isinstance(it, torch.nn.Parameter)}
-    compiled = compile_graph(lowered, chosen, frozen)
+    # The guards compare dispatch keys, of which the negative bit is one. A backend may also be
+    # called without Dynamo.
+    is_negated = any(isinstance(it, torch.Tensor) and it.is_neg() for it in example_inputs)
+    compiled = compile_graph(lowered, chosen, frozen, context is not None and not is_negated)
     if has_grad and any(getattr(example, "requires_grad", False) for example in example_inputs):
         return torch.no_grad()(compiled)
     return compiled

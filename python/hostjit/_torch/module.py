@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.autograd import forward_ad
@@ -27,7 +27,7 @@ from hostjit._torch.structure import Container, Leaf, Object, Structure, build
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 
-class CompiledModule:
+class CompiledModule(_native.Shortcut):
     """Takes the module's arguments and gives its result structure, in one native call."""
 
     __slots__ = (
@@ -49,6 +49,7 @@ class CompiledModule:
         buffers: dict[str, torch.Tensor],
         initial: dict[str, torch.Tensor] | None = None,
     ) -> None:
+        super().__init__()
         self._function = function
         self._interface = interface
         self._buffers = buffers
@@ -60,8 +61,10 @@ class CompiledModule:
         self._flat_count = interface.signature.flat_count()
         self._result_count = _count_leaves(interface.results)
         self._is_result_flat = _is_flat(interface.results) and not interface.moved_results
+        if self._invoke is function and self._is_result_flat and self._flat_count is not None:
+            self._open(function, self._flat_count)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if _is_any_autocast_enabled():
             self._refuse_autocast()
         given: Any = ()
@@ -73,11 +76,14 @@ class CompiledModule:
         try:
             results = self._invoke(*args)
         except RunError as error:
-            if guards.COMPLAINT in str(error):
-                raise ArgumentError(str(error)) from None
-            raise
-        totals.native_calls += 1
+            self._reraise(error)
         return results if self._is_result_flat else self._rebuild(results, given)
+
+    @staticmethod
+    def _reraise(error: BaseException) -> NoReturn:
+        if isinstance(error, RunError) and guards.COMPLAINT in str(error):
+            raise ArgumentError(str(error)) from None
+        raise error
 
     def stats(self) -> "_native.Stats":
         """Figures of the compilation, and of this thread's last call."""

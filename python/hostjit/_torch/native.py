@@ -1,4 +1,4 @@
-"""Compiles imported text, and counts what is compiled and called."""
+"""Compiles imported text to something to call."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -24,11 +24,16 @@ def compile_text(
     return function
 
 
-def counted(function: _native.Function, text: str) -> Callable[..., Any]:
+def compile_part(
+    text: str, weights: Mapping[str, torch.Tensor], options: _native.Options, is_guarded: bool
+) -> Callable[..., Any]:
+    """With `is_guarded`, every argument has passed Dynamo's guards."""
+    function = compile_text(text, weights, options)
+    if is_guarded:
+        function._trust_arguments()
     writes_arguments = "inout %" in text
 
     def native(*arguments: Any) -> Any:
-        totals.native_calls += 1
         try:
             return function(*arguments)
         except ArgumentError:
@@ -40,7 +45,7 @@ def counted(function: _native.Function, text: str) -> Callable[..., Any]:
 
 
 def specialised(
-    text: str, constants: Mapping[str, torch.Tensor], names: Sequence[str], options: _native.Options
+    compile_with: Callable[[Mapping[str, torch.Tensor]], Callable[..., Any]], names: Sequence[str]
 ) -> Callable[..., Any]:
     """A function that first takes a tuple of weights, for `names`, and is compiled for each such
     tuple that it meets: instances of one class share a graph."""
@@ -49,9 +54,8 @@ def specialised(
     def native(weights: tuple[torch.Tensor, ...], *arguments: Any) -> Any:
         key = tuple(map(id, weights))
         if key not in compiled:
-            given = dict(constants, **dict(zip(names, weights, strict=True)))
             watchers = [weakref.ref(it, lambda _: compiled.pop(key, None)) for it in weights]
-            compiled[key] = counted(compile_text(text, given, options), text), watchers
+            compiled[key] = compile_with(dict(zip(names, weights, strict=True))), watchers
         return compiled[key][0](*arguments)
 
     return native

@@ -1,7 +1,7 @@
 """Makes a traced graph callable: native functions, and between them what is left to PyTorch."""
 
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
@@ -20,13 +20,16 @@ from hostjit._torch.symbolic import expression_of
 
 
 def compile_graph(
-    module: GraphModule, settings: Settings, frozen: Collection[Node] = ()
+    module: GraphModule, settings: Settings, frozen: Collection[Node] = (), is_guarded: bool = False
 ) -> Callable[..., Any]:
-    """Takes the graph's arguments and gives its results. Those in `frozen` become constants."""
+    """Takes the graph's arguments and gives its results. Those in `frozen` become constants.
+
+    With `is_guarded`, Dynamo's guards keep the arguments of the kind that was traced.
+    """
     device = graph.device_of(module.graph)
     parts, missing = partition(module.graph, frozen, device)
     settings.report([lack for lacks in missing.values() for lack in lacks])
-    stitcher = _Stitcher(module.graph)
+    stitcher = _Stitcher(module.graph, is_guarded and len(parts) == 1)
     for part in parts:
         if isinstance(part, Node):
             stitcher.copy(part)
@@ -61,7 +64,8 @@ def compile_graph(
 
 
 class _Stitcher:
-    def __init__(self, traced: Graph) -> None:
+    def __init__(self, traced: Graph, is_guarded: bool) -> None:
+        self.is_guarded = is_guarded
         self.graph = Graph()
         self.values: dict[Node, Any] = {
             node: self.graph.placeholder(f"argument_{position}")
@@ -92,13 +96,15 @@ class _Stitcher:
             else self.read(node)
             for node in stretch.arguments
         ]
+        def compile_with(given: Mapping[str, torch.Tensor]) -> Callable[..., Any]:
+            return native.compile_part(text, {**constants, **given}, options, is_guarded)
+
+        text, is_guarded = imported.text, self.is_guarded
         if frozen:
-            function = native.specialised(imported.text, constants, list(frozen), options)
+            function = native.specialised(compile_with, list(frozen))
             arguments.insert(0, tuple(frozen.values()))
         else:
-            function = native.counted(
-                native.compile_text(imported.text, constants, options), imported.text
-            )
+            function = compile_with({})
         call = self.graph.call_function(function, tuple(arguments))
 
         frozen_results = imported.frozen_results

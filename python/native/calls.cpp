@@ -1,0 +1,116 @@
+#include "calls.hpp"
+
+#include <cstring>
+
+#include "external_functions.hpp"
+#include "function.hpp"
+
+namespace hostjit::python {
+namespace {
+
+void set_error(const char* name, const char* message) {
+  const nb::object errors = nb::steal(PyImport_ImportModule("hostjit._errors"));
+  // A message may quote part of a character.
+  const nb::object text = nb::steal(
+      PyUnicode_DecodeUTF8(message, static_cast<Py_ssize_t>(std::strlen(message)), "replace"));
+  if (errors.is_valid() && text.is_valid()) {
+    PyErr_SetObject(nb::getattr(errors, name, PyExc_RuntimeError).ptr(), text.ptr());
+  }
+}
+
+bool has_keywords(PyObject* keywords) {
+  return keywords != nullptr && PyDict_GET_SIZE(keywords) != 0;
+}
+
+// The base of a compiled module. Its method `_call` takes every call, but would be a third of a
+// tiny one, so those that it would only pass on go straight to the function.
+struct Shortcut {
+  nb::object function;  // unset if there are no such calls
+  Py_ssize_t argument_count = 0;
+  nb::object is_autocast_enabled;
+  nb::dict forward_ad;  // the variables of that module
+  nb::object current_level = nb::steal(PyUnicode_InternFromString("_current_level"));
+
+  bool takes(PyObject* arguments, PyObject* keywords) const {
+    if (!function.is_valid() || has_keywords(keywords) ||
+        PyTuple_GET_SIZE(arguments) != argument_count) {
+      return false;
+    }
+    PyObject* level = PyDict_GetItem(forward_ad.ptr(), current_level.ptr());
+    return level != nullptr && PyLong_AsLong(level) < 0 && is_autocast_enabled().ptr() == Py_False;
+  }
+};
+
+void open_shortcut(Shortcut& shortcut, nb::handle_t<Function> function, Py_ssize_t argument_count) {
+  // Much quicker than asking about one device.
+  shortcut.is_autocast_enabled = nb::module_::import_("torch._C").attr("_is_any_autocast_enabled");
+  shortcut.forward_ad =
+      nb::cast<nb::dict>(nb::module_::import_("torch.autograd.forward_ad").attr("__dict__"));
+  shortcut.argument_count = argument_count;
+  shortcut.function = nb::borrow(function);
+}
+
+PyObject* call_module(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  try {
+    const Shortcut& shortcut = *nb::inst_ptr<Shortcut>(self);
+    if (!nb::inst_ready(self) || !shortcut.takes(arguments, keywords)) {
+      return PyObject_Call(nb::getattr(self, "_call").ptr(), arguments, keywords);
+    }
+    if (PyObject* results = call_function(shortcut.function.ptr(), arguments, nullptr)) {
+      return results;
+    }
+    const nb::python_error error;
+    nb::getattr(self, "_reraise")(error.value());
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    set_error("RunError", error.what());
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const ProgramError& error) {
+    set_error("ProgramError", error.what());
+  } catch (const ArgumentError& error) {
+    set_error("ArgumentError", error.what());
+  } catch (const CancelledError& error) {
+    set_error("CancelledError", error.what());
+  } catch (const RunError& error) {
+    set_error("RunError", error.what());
+    chain_python_cause(error);
+  } catch (const Error& error) {
+    set_error("Error", error.what());
+  }
+}
+
+PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  try {
+    if (has_keywords(keywords)) {
+      throw ArgumentError("a compiled function takes its arguments by position");
+    }
+    const std::span items(PySequence_Fast_ITEMS(arguments),
+                          static_cast<std::size_t>(PyTuple_GET_SIZE(arguments)));
+    return (*nb::inst_ptr<Function>(self))(items).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error&) {
+    translate(std::current_exception(), nullptr);
+  } catch (const std::exception& error) {
+    set_error("RunError", error.what());
+  }
+  return nullptr;
+}
+
+void define_shortcut(nb::module_& module) {
+  const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call_module)}, {}}};
+  nb::class_<Shortcut>(module, "Shortcut", nb::type_slots(slots.data()))
+      .def(nb::init<>())
+      .def("_open", open_shortcut);
+}
+
+}  // namespace hostjit::python
