@@ -74,7 +74,8 @@ class Contender:
             self._receive()
 
     def close(self) -> None:
-        self._signal(signal.SIGKILL)
+        self._pipe.close()
+        self._signal(signal.SIGCONT)
         self._process.join()
 
     def _receive(self) -> None:
@@ -118,6 +119,8 @@ def serve(pipe: Connection, result: Result, folder: Path) -> None:
                 calls = calls or timing.calls_a_round(function, args)
                 result.seconds.append(timing.mean_seconds(function, args, calls))
             result.peak_bytes = memory("VmHWM") - idle_bytes
+    except (EOFError, BrokenPipeError):
+        pass
     except Exception as error:
         traceback.print_exc()
         result.failure = reason(error)

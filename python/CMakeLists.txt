@@ -19,7 +19,7 @@ find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_folder}/cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(hostjit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(hostjit_python PRIVATE hostjit::hostjit)
+target_link_libraries(hostjit_python PRIVATE hostjit::hostjit ${CMAKE_DL_LIBS})
 target_include_directories(hostjit_python SYSTEM PRIVATE ${dlpack_folder}/include ${Python_NumPy_INCLUDE_DIRS})
 set_target_properties(hostjit_python PROPERTIES OUTPUT_NAME _native)
 

@@ -1,6 +1,8 @@
 #include "runtime/idle_workspaces.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -11,7 +13,22 @@ using Workspaces = std::vector<std::unique_ptr<Workspace>>;
 
 constexpr std::size_t max_idle_workspaces = 256;
 
+// A short call would spend much of its time on the pool's lock, so a thread first tries a slot that
+// few others share. Slots hold only small workspaces, whose memory is the C library's.
+constexpr std::size_t slot_count = 64;
+constexpr std::int64_t max_slot_bytes = std::int64_t{64} << 10;
+
+struct alignas(64) Slot {
+  std::atomic<Workspace*> workspace = nullptr;
+
+  std::unique_ptr<Workspace> exchange(std::unique_ptr<Workspace> next) {
+    return std::unique_ptr<Workspace>(workspace.exchange(next.release()));
+  }
+};
+
 struct Idle {
+  std::array<Slot, slot_count> slots;
+  std::atomic<std::size_t> threads = 0;
   std::mutex mutex;
   Workspaces workspaces;  // the longest idle first
   std::int64_t bytes = 0;
@@ -21,6 +38,11 @@ struct Idle {
 Idle& idle() {
   static Idle& instance = *new Idle;
   return instance;
+}
+
+Slot& own_slot() {
+  thread_local Slot& slot = idle().slots[idle().threads++ % slot_count];
+  return slot;
 }
 
 // They are destroyed outside the lock, since that calls the embedder's allocator.
@@ -43,6 +65,9 @@ std::int64_t release_if(const Predicate& unwanted) {
 }  // namespace
 
 std::unique_ptr<Workspace> take_workspace(const std::shared_ptr<Allocator>& allocator) {
+  if (std::unique_ptr<Workspace> own = allocator == nullptr ? own_slot().exchange({}) : nullptr) {
+    return own;
+  }
   Idle& pool = idle();
   const std::scoped_lock lock(pool.mutex);
   const auto found =
@@ -58,7 +83,10 @@ std::unique_ptr<Workspace> take_workspace(const std::shared_ptr<Allocator>& allo
 }
 
 void keep_workspace(std::unique_ptr<Workspace> workspace) {
-  if (workspace->idle_bytes() > idle_byte_cap) {
+  if (workspace->allocator() == nullptr && workspace->idle_bytes() <= max_slot_bytes) {
+    workspace = own_slot().exchange(std::move(workspace));
+  }
+  if (workspace == nullptr || workspace->idle_bytes() > idle_byte_cap) {
     return;
   }
   Idle& pool = idle();
@@ -74,7 +102,12 @@ void keep_workspace(std::unique_ptr<Workspace> workspace) {
 }
 
 std::int64_t release_workspaces() {
-  return release_if([](const Workspace&) { return true; });
+  std::int64_t bytes = release_if([](const Workspace&) { return true; });
+  for (Slot& slot : idle().slots) {
+    const std::unique_ptr<Workspace> workspace = slot.exchange({});
+    bytes += workspace != nullptr ? workspace->idle_bytes() : 0;
+  }
+  return bytes;
 }
 
 std::int64_t release_workspaces(const Allocator* allocator) {

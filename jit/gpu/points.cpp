@@ -235,7 +235,7 @@ Value* Points::evaluate_lane(const Point& point, const Node& node, std::size_t l
                        runtime::division_by_zero);
       }
       return emit_element(builder_,
-                          {node.opcode, kernel.nodes[node.operands.back()].dtype, node.approximate},
+                          {node.opcode, kernel.nodes[node.operands.back()].dtype, node.variant},
                           operands);
     case Node::Kind::reduce: {
       const DType dtype = kernel.nodes[node.operands.front()].dtype;

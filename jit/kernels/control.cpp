@@ -23,6 +23,18 @@ Value* join(IRBuilder<>& builder, Value* first, BasicBlock* first_block, Value* 
   return joined;
 }
 
+Carried next_point(IRBuilder<>& builder, Carried indices, const Carried& extents) {
+  Value* carry = builder.getInt64(1);
+  for (std::size_t axis = indices.size(); axis-- > 1;) {
+    Value* next = builder.CreateAdd(indices[axis], carry);
+    Value* wraps = builder.CreateICmpEQ(next, extents[axis]);
+    indices[axis] = builder.CreateSelect(wraps, builder.getInt64(0), next);
+    carry = builder.CreateZExt(wraps, builder.getInt64Ty());
+  }
+  indices[0] = builder.CreateAdd(indices[0], carry);
+  return indices;
+}
+
 }  // namespace
 
 Carried emit_loop(IRBuilder<>& builder, const LoopRange& range, const Carried& initial,
@@ -79,6 +91,39 @@ void emit_loop(IRBuilder<>& builder, const LoopRange& range,
     body(index);
     return none;
   });
+}
+
+void for_each_point(IRBuilder<>& builder, const Carried& extents, Value* first, Value* end,
+                    llvm::function_ref<void(Value*, const Carried&)> body) {
+  if (std::ranges::all_of(extents, [](Value* extent) { return known_integer(extent) == 1; })) {
+    return body(builder.getInt64(0), Carried(extents.size(), builder.getInt64(0)));
+  }
+  if (extents.size() == 1) {
+    return emit_loop(builder, {first, end}, [&](Value* point) { body(point, {point}); });
+  }
+  emit_loop(builder, {first, end}, split_index(builder, first, extents),
+            [&](Value* point, const Carried& indices) {
+              body(point, indices);
+              return next_point(builder, indices, extents);
+            });
+}
+
+Carried emit_if(IRBuilder<>& builder, Value* condition, const Carried& otherwise,
+                llvm::function_ref<Carried()> body) {
+  BasicBlock* before = builder.GetInsertBlock();
+  BasicBlock* taken = new_block(builder, "taken");
+  BasicBlock* after = BasicBlock::Create(builder.getContext(), "joined");
+  builder.CreateCondBr(condition, taken, after);
+  builder.SetInsertPoint(taken);
+  Carried values = body();
+  taken = builder.GetInsertBlock();
+  builder.CreateBr(after);
+  after->insertInto(before->getParent());
+  builder.SetInsertPoint(after);
+  for (std::size_t position = 0; position < values.size(); ++position) {
+    values[position] = join(builder, otherwise[position], before, values[position], taken);
+  }
+  return values;
 }
 
 Value* emit_choice(IRBuilder<>& builder, Value* condition, llvm::function_ref<Value*()> likely,

@@ -287,7 +287,7 @@ Value* emit_real(IRBuilder<>& builder, const ElementOperation& operation, Value*
                                   builder.CreateSelect(beaten, right, left));
     }
     default:
-      return emit_math(builder, {operation.opcode, operation.approximate}, left, right);
+      return emit_math(builder, {operation.opcode, operation.variant}, left, right);
   }
 }
 

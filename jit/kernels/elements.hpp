@@ -28,7 +28,7 @@ llvm::Value* emit_cast(llvm::IRBuilder<>& builder, llvm::Value* value, DType fro
 struct ElementOperation {
   ir::Opcode opcode;
   DType dtype;               // of the operands; only `where` and `copy` take halves
-  bool approximate = false;  // the tanh form of `gelu`
+  bool variant = false;  // of `gelu`, the tanh form; of `exp`, for operands that are not positive
 };
 
 // An integer division by zero gives some value: the caller checks the divisor.

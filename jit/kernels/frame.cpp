@@ -1,6 +1,8 @@
 #include "jit/kernels/frame.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "jit/kernels/control.hpp"
 #include "jit/kernels/elements.hpp"
@@ -15,6 +17,8 @@ namespace {
 
 // Arguments need not be aligned, even to their elements.
 constexpr llvm::Align any_alignment;
+
+constexpr std::int64_t max_inserted_lanes = 8;
 
 }  // namespace
 
@@ -61,6 +65,14 @@ Value* KernelFrame::size(ir::Size size) {
   const std::optional<std::int64_t> constant = size.constant();
   return constant ? builder.getInt64(static_cast<std::uint64_t>(*constant))
                   : word(size, builder.getInt64Ty());
+}
+
+Carried KernelFrame::first_extents(std::size_t count) {
+  Carried extents;
+  for (Axis axis = 0; axis < count; ++axis) {
+    extents.push_back(extent(axis));
+  }
+  return extents;
 }
 
 Value* KernelFrame::scratch() {
@@ -176,6 +188,34 @@ bool KernelFrame::can_mask(const Access& access) const {
          size_of(access.tensor->type.dtype) >= target.least_masked_bytes;
 }
 
+// How many lanes are active in a vector that is not full, if the code can know.
+std::optional<std::int64_t> KernelFrame::known_partial_lanes() const {
+  const std::optional<std::int64_t> length = kernel.extents[schedule.vector_axis].constant();
+  return length && schedule.has_tail ? std::optional(*length % schedule.lanes) : std::nullopt;
+}
+
+Value* KernelFrame::load_lanes(llvm::Type* element, Value* from, Value* stride, std::int64_t count) {
+  Value* vector = llvm::Constant::getNullValue(vector_of(element));
+  for (std::int64_t lane = 0; lane < count; ++lane) {
+    Value* source = builder.CreateGEP(element, from, multiply_indices(builder, size(lane), stride));
+    vector = builder.CreateInsertElement(
+        vector, builder.CreateAlignedLoad(element, source, any_alignment), size(lane));
+  }
+  return vector;
+}
+
+// In pieces of powers of two. AMD's masked stores of AVX take tens of cycles.
+void KernelFrame::store_pieces(Value* vector, Value* place, std::int64_t count) {
+  for (int first = 0; first < count;) {
+    llvm::SmallVector<int, 32> lanes(std::bit_floor(static_cast<std::size_t>(count - first)));
+    std::iota(lanes.begin(), lanes.end(), first);
+    builder.CreateAlignedStore(
+        builder.CreateShuffleVector(vector, lanes),
+        builder.CreateGEP(vector->getType()->getScalarType(), place, size(first)), any_alignment);
+    first += static_cast<int>(lanes.size());
+  }
+}
+
 // Strided lanes pass through it one at a time. That is little code, and no slower than the gather
 // instructions of many processors.
 Value* KernelFrame::staging_buffer() {
@@ -214,6 +254,10 @@ Value* KernelFrame::load(const Access& access, Value* address) {
       return builder.CreateMaskedLoad(vector, address, any_alignment, mask(element),
                                       llvm::Constant::getNullValue(vector));
     }
+    // Reading the buffer as a vector would wait for the stores to it.
+    if (const auto count = known_integer(active_lanes_); count && *count <= max_inserted_lanes) {
+      return load_lanes(element, address, stride, *count);
+    }
     copy_lanes(element, address, stride, staging_buffer(), size(1));
     return builder.CreateAlignedLoad(vector, staging_buffer(), any_alignment);
   };
@@ -235,7 +279,9 @@ void KernelFrame::store(const Access& access, Value* place, Value* value) {
   value = splat(value);
   Value* stride = size(access.strides[schedule.vector_axis]);
   emit_choice(builder, is_whole(stride), whole, [&]() -> Value* {
-    if (can_mask(access)) {
+    if (const auto count = known_partial_lanes(); count && known_integer(stride) == 1) {
+      store_pieces(value, place, *count);
+    } else if (can_mask(access)) {
       builder.CreateMaskedStore(value, place, any_alignment, mask(element));
     } else {
       builder.CreateAlignedStore(value, staging_buffer(), any_alignment);

@@ -7,6 +7,7 @@
 #include <array>
 #include <vector>
 
+#include "jit/kernels/control.hpp"
 #include "kernel/cpu_schedule.hpp"
 #include "kernel/signature.hpp"
 #include "runtime/abi.hpp"
@@ -30,6 +31,7 @@ class KernelFrame {
   llvm::Value* word(const kernel::Argument& argument, llvm::Type* type);
   llvm::Value* size(ir::Size size);
   llvm::Value* extent(kernel::Axis axis) { return size(kernel.extents[axis]); }
+  Carried first_extents(std::size_t count);
   // The words that follow the arguments, if the schedule asks for any.
   llvm::Value* scratch();
   llvm::Value* stack_buffer(std::int64_t bytes);
@@ -71,6 +73,9 @@ class KernelFrame {
   llvm::Value* is_full();
   llvm::Value* is_whole(llvm::Value* stride);
   bool can_mask(const kernel::Access& access) const;
+  std::optional<std::int64_t> known_partial_lanes() const;
+  llvm::Value* load_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* stride, std::int64_t count);
+  void store_pieces(llvm::Value* vector, llvm::Value* place, std::int64_t count);
   llvm::Value* staging_buffer();
   void copy_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* from_stride, llvm::Value* to,
                   llvm::Value* to_stride);

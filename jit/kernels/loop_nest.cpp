@@ -6,6 +6,7 @@
 #include "jit/kernels/chunks.hpp"
 #include "jit/kernels/control.hpp"
 #include "jit/kernels/elements.hpp"
+#include "jit/kernels/product_blocks.hpp"
 #include "jit/kernels/reductions.hpp"
 
 namespace hostjit::jit {
@@ -95,15 +96,11 @@ class LoopNest {
     } else if (axis == 0) {
       emit_vectors(frame_.first_item(), frame_.end_item());
     } else {
-      Value* first_row = builder_.CreateUDiv(frame_.first_item(), per_row);
-      for_each_row(
-          axis, first_row, divide_up(builder_, frame_.end_item(), per_row), [&](Value* row) {
-            Value* before = builder_.CreateMul(row, per_row);
-            Value* first = builder_.CreateSub(frame_.first_item(), before);
-            first = builder_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, first, number(0));
-            emit_vectors(first, least_index(builder_, builder_.CreateSub(frame_.end_item(), before),
-                                            per_row));
-          });
+      for_each_stretch(frame_.first_extents(axis), per_row,
+                       [&](const Carried& indices, Value* first, Value* end) {
+                         bind_first(axis, indices);
+                         emit_vectors(first, end);
+                       });
     }
   }
 
@@ -112,126 +109,67 @@ class LoopNest {
   void emit_strip_items() {
     const Axis axis = schedule_.vector_axis;
     Value* lanes = number(schedule_.lanes);
-    Carried extents = extents_of(axis - 1);
-    extents.append({divide_up(builder_, frame_.extent(axis), lanes), frame_.extent(axis - 1)});
-    for_each_point(extents, frame_.first_item(), frame_.end_item(),
-                   [&](Value* /*item*/, const Carried& indices) {
-                     for (Axis outer = 0; outer < axis - 1; ++outer) {
-                       bind(outer, indices[outer]);
-                     }
-                     bind(axis - 1, indices[axis]);
-                     bind(axis, multiply_indices(builder_, indices[axis - 1], lanes));
-                     emit_point();
+    Carried extents = frame_.first_extents(axis - 1);
+    extents.push_back(divide_up(builder_, frame_.extent(axis), lanes));
+    for_each_stretch(extents, frame_.extent(axis - 1),
+                     [&](const Carried& indices, Value* first, Value* end) {
+                       bind_first(axis - 1, indices);
+                       bind(axis, multiply_indices(builder_, indices.back(), lanes));
+                       emit_loop(builder_, {first, end}, [&](Value* index) {
+                         bind(axis - 1, index);
+                         emit_point();
+                       });
+                     });
+  }
+
+  // Each point of a grid has `length` items. Gives the body those that belong to this call.
+  void for_each_stretch(const Carried& extents, Value* length,
+                        llvm::function_ref<void(const Carried&, Value*, Value*)> body) {
+    Value* first_point = builder_.CreateUDiv(frame_.first_item(), length);
+    for_each_point(builder_, extents, first_point, divide_up(builder_, frame_.end_item(), length),
+                   [&](Value* point, const Carried& indices) {
+                     Value* before = builder_.CreateMul(point, length);
+                     Value* first = builder_.CreateSub(frame_.first_item(), before);
+                     Value* end = builder_.CreateSub(frame_.end_item(), before);
+                     body(indices,
+                          builder_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, first, number(0)),
+                          least_index(builder_, end, length));
                    });
   }
 
   // Binds the first `count` axes to each point in a range of them.
   void for_each_row(std::size_t count, Value* first, Value* end,
                     llvm::function_ref<void(Value*)> body) {
-    for_each_point(extents_of(count), first, end, [&](Value* row, const Carried& indices) {
-      for (Axis axis = 0; axis < count; ++axis) {
-        bind(axis, indices[axis]);
-      }
-      compute(all_nodes_);
-      body(row);
-    });
+    for_each_point(builder_, frame_.first_extents(count), first, end,
+                   [&](Value* row, const Carried& indices) {
+                     bind_first(count, indices);
+                     body(row);
+                   });
   }
 
-  // Only the first point costs divisions.
-  void for_each_point(const Carried& extents, Value* first, Value* end,
-                      llvm::function_ref<void(Value*, const Carried&)> body) {
-    if (std::ranges::all_of(extents, [](Value* extent) { return known_integer(extent) == 1; })) {
-      return body(number(0), Carried(extents.size(), number(0)));
+  void bind_first(std::size_t count, const Carried& indices) {
+    for (Axis axis = 0; axis < count; ++axis) {
+      bind(axis, indices[axis]);
     }
-    if (extents.size() == 1) {
-      return emit_loop(builder_, {first, end}, [&](Value* point) { body(point, {point}); });
-    }
-    emit_loop(builder_, {first, end}, split_index(builder_, first, extents),
-              [&](Value* point, const Carried& indices) {
-                body(point, indices);
-                return next_point(indices, extents);
-              });
+    compute(all_nodes_);
   }
 
-  Carried next_point(Carried indices, const Carried& extents) {
-    Value* carry = number(1);
-    for (std::size_t axis = indices.size(); axis-- > 1;) {
-      Value* next = builder_.CreateAdd(indices[axis], carry);
-      Value* wraps = builder_.CreateICmpEQ(next, extents[axis]);
-      indices[axis] = builder_.CreateSelect(wraps, number(0), next);
-      carry = builder_.CreateZExt(wraps, builder_.getInt64Ty());
-    }
-    indices[0] = builder_.CreateAdd(indices[0], carry);
-    return indices;
-  }
-
-  // Successive items share their rows, which stay in the cache while the weight streams by.
   void emit_product_items(const kernel::Product& product, MatmulTiles& tiles) {
-    const Axis row_axis = kernel_.kept_count - 2;
-    Value* rows = frame_.extent(row_axis);
-    const DType dtype = kernel_.nodes[product.node].dtype;
-    Value* group_columns = number(kernel::group_bytes / size_of(dtype));
-    Value* blocks = divide_up(builder_, rows, number(kernel::block_rows));
-    // Blocks are of about equal height, for the sake of threads, and made of whole tiles.
-    Value* tile_count = divide_up(builder_, rows, number(kernel::tile_rows));
-    Value* height = known_integer(blocks).value_or(2) <= 1
-                        ? rows
-                        : builder_.CreateMul(divide_up(builder_, tile_count, blocks),
-                                             number(kernel::tile_rows));
-    Carried extents = extents_of(row_axis);
-    extents.append({blocks, divide_up(builder_, frame_.extent(row_axis + 1), group_columns)});
-
-    const LoopRange items = schedule_.items == 1
-                                ? LoopRange{number(0), number(1)}
-                                : LoopRange{frame_.first_item(), frame_.end_item()};
-    emit_loop(builder_, items, [&](Value* item) {
-      const Carried place = split_index(builder_, item, extents);
-      for (Axis axis = 0; axis < row_axis; ++axis) {
-        bind(axis, place[axis]);
-      }
-      Value* top = multiply_indices(builder_, place[row_axis], height);
-      emit_product_block(product, tiles, top,
-                         least_index(builder_, builder_.CreateSub(rows, top), height),
-                         multiply_indices(builder_, place.back(), group_columns));
-    });
-  }
-
-  void emit_product_block(const kernel::Product& product, MatmulTiles& tiles, Value* top,
-                          Value* height, Value* first_column) {
-    const Axis row_axis = kernel_.kept_count - 2;
-    const Axis column_axis = row_axis + 1;
-    const Node& node = kernel_.nodes[product.node];
-    llvm::Type* element = memory_type(builder_.getContext(), node.dtype);
-    Value* group_columns = number(kernel::group_bytes / size_of(node.dtype));
-    Value* width = least_index(
-        builder_, builder_.CreateSub(frame_.extent(column_axis), first_column), group_columns);
-    const std::optional<std::int64_t> rows = kernel_.extents[row_axis].constant();
-    Value* sums = frame_.stack_buffer(
-        std::min(rows.value_or(kernel::block_rows), kernel::block_rows) * kernel::group_bytes);
-
-    frame_.bind(row_axis, top);
-    Value* weight = frame_.word(product.weight, builder_.getPtrTy());
-    Value* depth = number(product.depth);
-    tiles.multiply(
-        builder_, node.dtype,
-        {.left = frame_.address(node.access),
-         .row_stride = frame_.size(node.access.strides[row_axis]),
-         .depth_stride = frame_.size(product.depth_stride),
-         .depth = depth,
-         .panels = builder_.CreateGEP(element, weight, builder_.CreateMul(first_column, depth)),
-         .sums = sums},
-        height, width);
-
-    emit_loop(builder_, {number(0), height}, [&](Value* row) {
-      bind(row_axis, add_indices(builder_, top, row));
-      compute(all_nodes_);
-      Value* row_sums = builder_.CreateGEP(element, sums, builder_.CreateMul(row, group_columns));
-      emit_loop(builder_, {number(0), width, schedule_.lanes}, [&](Value* column) {
-        bind(column_axis, add_indices(builder_, first_column, column));
-        scope_.values[product.node] = builder_.CreateAlignedLoad(
-            schedule_.lanes > 1 ? frame_.vector_of(element) : element,
-            builder_.CreateGEP(element, row_sums, column), llvm::Align(1));
-        emit_point();
+    const Axis column_axis = kernel_.kept_count - 1;
+    llvm::Type* element = memory_type(builder_.getContext(), kernel_.nodes[product.node].dtype);
+    for_each_product_block(frame_, tiles, [&](const ProductBlock& block) {
+      Value* end = add_indices(builder_, block.top, block.height);
+      for_each_row(column_axis, block.top, end, [&](Value* row) {
+        Value* offset = multiply_indices(builder_, builder_.CreateSub(row, block.top),
+                                         number(kernel::group_bytes));
+        Value* sums = builder_.CreatePtrAdd(block.sums, offset);
+        emit_loop(builder_, {number(0), block.width, schedule_.lanes}, [&](Value* column) {
+          bind(column_axis, add_indices(builder_, block.first_column, column));
+          scope_.values[product.node] = builder_.CreateAlignedLoad(
+              schedule_.lanes > 1 ? frame_.vector_of(element) : element,
+              builder_.CreateGEP(element, sums, column), llvm::Align(1));
+          emit_point();
+        });
       });
     });
   }
@@ -325,8 +263,8 @@ class LoopNest {
       const kernel::Access& access = kernel_.stores[pass.reload->store].access;
       scope_.values[pass.reload->node] = frame_.load(access, frame_.address(access));
     }
-    for (const NodeId id : pass.prefetches) {
-      frame_.prefetch_next_row(kernel_.nodes[id].access);
+    for (const kernel::Access* access : pass.prefetches) {
+      frame_.prefetch_next_row(*access);
     }
     Carried next;
     compute(pass.nodes);
@@ -408,7 +346,7 @@ class LoopNest {
           frame_.fail_if(builder_.CreateIsNull(operands[1]), runtime::division_by_zero);
         }
         const DType dtype = kernel_.nodes[node.operands.back()].dtype;
-        return emit_element(builder_, {node.opcode, dtype, node.approximate}, operands);
+        return emit_element(builder_, {node.opcode, dtype, node.variant}, operands);
       }
       default:
         return nullptr;
@@ -442,14 +380,6 @@ class LoopNest {
       operands.push_back(frame_.is_vector(node.axes) ? frame_.splat(value) : value);
     }
     return operands;
-  }
-
-  Carried extents_of(std::size_t count) {
-    Carried extents;
-    for (Axis axis = 0; axis < count; ++axis) {
-      extents.push_back(frame_.extent(axis));
-    }
-    return extents;
   }
 
   void bind(Axis axis, Value* index) {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <llvm/IR/Module.h>
 
+#include <array>
+#include <bit>
 #include <set>
 
 #include "jit/kernels/control.hpp"
@@ -18,17 +20,21 @@ using llvm::Value;
 namespace {
 
 // Every function here takes the `ProductOperands` first.
-constexpr unsigned operand_count = 6;
+constexpr unsigned operand_count = 10;
+constexpr unsigned pointer_count = 3;
+using OperandList = std::array<Value*, operand_count>;
 
 ProductOperands operands_of(const llvm::Function& function) {
-  return {function.getArg(0), function.getArg(1), function.getArg(2),
-          function.getArg(3), function.getArg(4), function.getArg(5)};
+  OperandList list{};
+  for (unsigned index = 0; index < operand_count; ++index) {
+    list[index] = function.getArg(index);
+  }
+  return std::bit_cast<ProductOperands>(list);
 }
 
 void call(IRBuilder<>& builder, llvm::FunctionCallee function, const ProductOperands& operands,
           llvm::ArrayRef<Value*> more) {
-  Carried arguments{operands.left,  operands.row_stride, operands.depth_stride,
-                    operands.depth, operands.panels,     operands.sums};
+  Carried arguments{llvm::ArrayRef<Value*>(std::bit_cast<OperandList>(operands))};
   arguments.append(more.begin(), more.end());
   builder.CreateCall(function, arguments);
 }
@@ -73,20 +79,22 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
   const auto lanes = static_cast<unsigned>(target.vector_bytes / size_of(dtype));
   llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
   Carried starts;
+  Carried places;
   for (std::int64_t row = 0; row < rows; ++row) {
-    // Frozen, so that LLVM keeps each in a register and does not derive it from the one before.
-    starts.push_back(builder.CreateFreeze(
-        advance(builder, operands.left, operands.row_stride, row * size_of(dtype))));
+    starts.push_back(builder.CreateLoad(
+        builder.getPtrTy(), advance(builder, operands.rows, builder.getInt64(row), pointer_bytes)));
+    for (std::int64_t column = 0; column < std::ssize(columns); ++column) {
+      places.push_back(advance(builder, operands.sums,
+                               builder.getInt64(row * group_bytes + column * target.vector_bytes), 1));
+    }
   }
-  const Carried zeros(starts.size() * columns.size(), llvm::Constant::getNullValue(vector));
-  const auto step = [&](Value* level, const Carried& so_far) {
+  const auto add_term = [&](Value* level, Value* offset, const Carried& so_far) {
     at_each_step(level);
     Carried weights;
     for (Value* column : columns) {
       weights.push_back(
           builder.CreateLoad(vector, advance(builder, column, level, panel_bytes(target))));
     }
-    Value* offset = builder.CreateMul(level, operands.depth_stride);
     Carried next;
     for (Value* start : starts) {
       Value* address = builder.CreateGEP(element, start, offset);
@@ -99,12 +107,26 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
     }
     return next;
   };
-  const Carried sums = emit_loop(builder, {builder.getInt64(0), operands.depth}, zeros, step);
+  Value* zero = builder.getInt64(0);
+  Carried sums(places.size(), llvm::Constant::getNullValue(vector));
+  sums = emit_if(builder, builder.CreateIsNotNull(operands.level), sums, [&] {
+    Carried earlier;
+    for (Value* place : places) {
+      earlier.push_back(builder.CreateLoad(vector, place));
+    }
+    return earlier;
+  });
+  sums = emit_loop(builder, {zero, operands.runs}, sums, [&](Value* run, const Carried& so_far) {
+    Value* first_level = builder.CreateMul(run, operands.run);
+    Value* first = builder.CreateAdd(operands.start, builder.CreateMul(run, operands.run_stride));
+    // Frozen, so that LLVM indexes all rows with one register and does not step each.
+    return emit_loop(builder, {zero, operands.run}, so_far, [&](Value* term, const Carried& part) {
+      Value* offset = builder.CreateAdd(first, builder.CreateMul(term, operands.depth_stride));
+      return add_term(builder.CreateAdd(first_level, term), builder.CreateFreeze(offset), part);
+    });
+  });
   for (std::size_t index = 0; index < sums.size(); ++index) {
-    const std::size_t offset =
-        index / columns.size() * group_bytes +
-        index % columns.size() * static_cast<std::size_t>(target.vector_bytes);
-    builder.CreateStore(sums[index], builder.CreatePtrAdd(operands.sums, builder.getInt64(offset)));
+    builder.CreateStore(sums[index], places[index]);
   }
   builder.CreateRetVoid();
 }
@@ -148,9 +170,8 @@ void MatmulTiles::multiply(IRBuilder<>& builder, DType dtype, const ProductOpera
 llvm::Function* MatmulTiles::declare(const std::string& name,
                                      llvm::ArrayRef<llvm::Type*> more_parameters) {
   IRBuilder<> builder(module_.getContext());
-  llvm::Type* pointer = builder.getPtrTy();
-  llvm::Type* word = builder.getInt64Ty();
-  llvm::SmallVector<llvm::Type*, 8> parameters{pointer, word, word, word, pointer, pointer};
+  llvm::SmallVector<llvm::Type*, 12> parameters(operand_count, builder.getInt64Ty());
+  std::fill_n(parameters.begin(), pointer_count, builder.getPtrTy());
   parameters.append(more_parameters.begin(), more_parameters.end());
   llvm::Function* function = new_kernel_function(
       module_, target_, llvm::FunctionType::get(builder.getVoidTy(), parameters, false), name);
@@ -178,18 +199,26 @@ llvm::Function* MatmulTiles::block_function(DType dtype, std::optional<std::int6
       least_index(builder, divide_up(builder, builder.getInt64(panel_bytes(target_)), tiles),
                   builder.getInt64(cache_line_bytes));
 
-  emit_loop(builder, {zero, function->getArg(operand_count)}, [&](Value* panel) {
+  Value* panels = function->getArg(operand_count);
+  Value* levels = builder.CreateMul(block.run, block.runs);
+  Value* next_level = builder.CreateAdd(block.level, levels);
+  // After the last panel come the next levels of the first, and after those the next group.
+  Value* after = builder.CreateSelect(builder.CreateICmpEQ(next_level, block.depth),
+                                      builder.CreateMul(panels, block.depth), next_level);
+
+  emit_loop(builder, {zero, panels}, [&](Value* panel) {
     ProductOperands tile = block;
-    tile.panels =
-        advance(builder, block.panels, builder.CreateMul(panel, block.depth), panel_bytes(target_));
+    Value* own = builder.CreateAdd(builder.CreateMul(panel, block.depth), block.level);
+    tile.panels = advance(builder, block.panels, own, panel_bytes(target_));
     Value* sums = advance(builder, block.sums, panel, panel_bytes(target_));
-    const Carried start{zero, advance(builder, tile.panels, block.depth, panel_bytes(target_))};
+    Value* is_last = builder.CreateICmpEQ(builder.CreateAdd(panel, builder.getInt64(1)), panels);
+    Value* next = builder.CreateSelect(is_last, after, builder.CreateAdd(own, block.depth));
+    const Carried start{zero, advance(builder, block.panels, next, panel_bytes(target_))};
     emit_loop(builder, {zero, tiles}, start, [&](Value* /*tile*/, const Carried& carried) {
       Value* top = carried[0];
       Value* prefetch = carried[1];
       Value* height = next_tile_rows(builder, builder.CreateSub(rows, top));
-      tile.left =
-          advance(builder, block.left, builder.CreateMul(top, block.row_stride), size_of(dtype));
+      tile.rows = advance(builder, block.rows, top, pointer_bytes);
       tile.sums = advance(builder, sums, top, group_bytes);
       Value* callee = tile_function(dtype, *heights.begin());
       for (const std::int64_t other : llvm::drop_begin(heights)) {
@@ -200,14 +229,15 @@ llvm::Function* MatmulTiles::block_function(DType dtype, std::optional<std::int6
            {prefetch, prefetch_step});
       Value* next_top = builder.CreateAdd(top, height);
       return Carried{next_top,
-                     builder.CreatePtrAdd(prefetch, builder.CreateMul(prefetch_step, block.depth))};
+                     builder.CreatePtrAdd(prefetch, builder.CreateMul(prefetch_step, levels))};
     });
   });
   builder.CreateRetVoid();
   return function;
 }
 
-// Also takes an address to prefetch from, and the bytes to move it on at each step.
+// Its panel starts at its level. It also takes an address to prefetch from, and the bytes to move
+// that on at each step.
 llvm::Function* MatmulTiles::tile_function(DType dtype, std::int64_t rows) {
   const std::string name = fmt::format("tile_{}_{}", name_of(dtype), rows);
   if (llvm::Function* known = module_.getFunction(name)) {
@@ -244,7 +274,7 @@ llvm::Function* MatmulTiles::row_function(DType dtype) {
   for (std::int64_t panel = 0; panel < group_bytes / panel_bytes(target_); ++panel) {
     Value* present =
         panel == 0 ? builder.getInt64(0) : least_index(builder, builder.getInt64(panel), last);
-    Value* levels = multiply_indices(builder, present, operands.depth);
+    Value* levels = add_indices(builder, multiply_indices(builder, present, operands.depth), operands.level);
     append_vectors(builder, target_,
                    advance(builder, operands.panels, levels, panel_bytes(target_)), columns);
   }

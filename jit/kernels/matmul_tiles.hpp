@@ -14,13 +14,22 @@ namespace hostjit::jit {
 llvm::Function* new_kernel_function(llvm::Module& module, const kernel::CpuTarget& target,
                                     llvm::FunctionType* type, const std::string& name);
 
+inline constexpr std::int64_t pointer_bytes = 8;
+
+// Strides and `start` count elements.
 struct ProductOperands {
-  llvm::Value* left;  // the first row
-  llvm::Value* row_stride;
-  llvm::Value* depth_stride;
-  llvm::Value* depth;   // positive
+  llvm::Value* rows;    // a table of the addresses of the left matrix's rows
   llvm::Value* panels;  // the first panel
   llvm::Value* sums;    // the result, in rows of `kernel::group_bytes`
+  llvm::Value* depth;   // of a panel
+  // The terms to add: `runs` runs of `run`, both positive, from `start` in a row and from `level` in
+  // a panel. Unless that is zero, the sums go on from what they are.
+  llvm::Value* run;
+  llvm::Value* runs;
+  llvm::Value* depth_stride;
+  llvm::Value* run_stride;
+  llvm::Value* start;
+  llvm::Value* level;
 };
 
 class MatmulTiles {

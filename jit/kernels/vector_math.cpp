@@ -32,7 +32,7 @@ Value* call_library(IRBuilder<>& builder, const ir::OperationInfo& operation, Va
 math::Real own_function(MathFunction function, math::Real x, math::Real y) {
   switch (function.opcode) {
     case Opcode::exp:
-      return exp(x);
+      return function.variant ? exp_of_non_positive(x) : exp(x);
     case Opcode::expm1:
       return expm1(x);
     case Opcode::log:
@@ -48,7 +48,7 @@ math::Real own_function(MathFunction function, math::Real x, math::Real y) {
     case Opcode::sigmoid:
       return sigmoid(x);
     case Opcode::gelu:
-      return function.approximate ? approximate_gelu(x) : gelu(x);
+      return function.variant ? approximate_gelu(x) : gelu(x);
     case Opcode::sin:
     case Opcode::cos:
       return sine(x, function.opcode == Opcode::cos);

@@ -11,7 +11,7 @@ namespace hostjit::jit {
 
 struct MathFunction {
   ir::Opcode opcode;
-  bool approximate = false;  // the tanh form of `gelu`
+  bool variant = false;  // of `gelu`, the tanh form; of `exp`, for operands that are not positive
 };
 
 // `y` counts only for `pow`, `fmod` and `atan2`. `sin`, `cos` and `fmod` add basic blocks.

@@ -25,29 +25,30 @@ bool has_keywords(PyObject* keywords) {
 // The base of a compiled module. Its method `_call` takes every call, but would be a third of a
 // tiny one, so those that it would only pass on go straight to the function.
 struct Shortcut {
-  nb::object function;  // unset if there are no such calls
+  nb::object function;
   Py_ssize_t argument_count = 0;
-  nb::object is_autocast_enabled;
+  Device device;
+  std::optional<TorchState> torch;  // unset if there are no such calls
   nb::dict forward_ad;  // the variables of that module
   nb::object current_level = nb::steal(PyUnicode_InternFromString("_current_level"));
 
   bool takes(PyObject* arguments, PyObject* keywords) const {
-    if (!function.is_valid() || has_keywords(keywords) ||
+    if (!torch || has_keywords(keywords) ||
         PyTuple_GET_SIZE(arguments) != argument_count) {
       return false;
     }
     PyObject* level = PyDict_GetItem(forward_ad.ptr(), current_level.ptr());
-    return level != nullptr && PyLong_AsLong(level) < 0 && is_autocast_enabled().ptr() == Py_False;
+    return level != nullptr && PyLong_AsLong(level) < 0 && !torch->is_autocast_enabled(device);
   }
 };
 
 void open_shortcut(Shortcut& shortcut, nb::handle_t<Function> function, Py_ssize_t argument_count) {
-  // Much quicker than asking about one device.
-  shortcut.is_autocast_enabled = nb::module_::import_("torch._C").attr("_is_any_autocast_enabled");
+  shortcut.device = nb::inst_ptr<Function>(function)->executable().device();
   shortcut.forward_ad =
       nb::cast<nb::dict>(nb::module_::import_("torch.autograd.forward_ad").attr("__dict__"));
   shortcut.argument_count = argument_count;
   shortcut.function = nb::borrow(function);
+  shortcut.torch = TorchState::find(nb::module_::import_("torch"));
 }
 
 PyObject* call_module(PyObject* self, PyObject* arguments, PyObject* keywords) {

@@ -114,7 +114,7 @@ Function::Function(const Program& program, const Options& options, bool prefers_
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());
   const Stream stream = reader_.stream_for(arguments, executable_.device());
-  const Torch::Checks checks = checks_for(arguments.size());
+  const Torch::Checks checks = needed_checks();
   // A call with few arguments allocates nothing here.
   std::array<std::byte, 8 * (sizeof(Origin) + sizeof(Datum))> room;
   std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
@@ -150,12 +150,11 @@ void Function::check_count(std::size_t count) const {
                       "), but got " + std::to_string(count));
 }
 
-// Asking whether gradients are on costs as much as asking two tensors whether they need them.
-Torch::Checks Function::checks_for(std::size_t count) {
+Torch::Checks Function::needed_checks() {
   if (is_trusting_) {
     return {.gradients = false, .negation = false};
   }
-  const Torch* torch = prefers_torch_ && count > 2 ? reader_.torch() : nullptr;
+  const Torch* torch = prefers_torch_ ? reader_.torch() : nullptr;
   return {.gradients = torch == nullptr || torch->is_grad_enabled()};
 }
 

@@ -45,7 +45,7 @@ class Function {
 
  private:
   void check_count(std::size_t count) const;
-  Torch::Checks checks_for(std::size_t count);
+  Torch::Checks needed_checks();
   Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream,
                       Torch::Checks checks);
   void note_writes(std::span<const Origin> origins);

@@ -30,6 +30,7 @@ nb::object view_of_argument(const Tensor& tensor, const Origin& origin) {
 Torch::Torch(nb::handle module, nb::object tensor_type)
     : tensor_type_(std::move(tensor_type)),
       exchange_(exchange_api_of(tensor_type_)),
+      state_(TorchState::find(module)),
       is_grad_enabled_(module.attr("is_grad_enabled")),
       increment_version_(module.attr("_C").attr("_increment_version")),
       is_neg_(tensor_type_.attr("is_neg")),
@@ -52,7 +53,8 @@ bool Torch::is_tensor(nb::handle value) const {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) != 0;
 }
 
-bool Torch::is_grad_enabled() const { return is_grad_enabled_().ptr() == Py_True; }
+bool Torch::is_grad_enabled() const {
+ return state_ ? state_->is_grad_enabled() : is_grad_enabled_().ptr() == Py_True; }
 
 std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   if (!is_tensor(value) || exchange_ == nullptr || value.attr(is_cuda_).ptr() != Py_True) {
@@ -72,7 +74,7 @@ Tensor Torch::view(nb::handle value, Origin& origin, Checks checks) const {
   if (checks.gradients && value.attr(requires_grad_).ptr() == Py_True && is_grad_enabled()) {
     throw Unusable("requires grad, but hostjit computes no gradients: use torch.no_grad()");
   }
-  if (checks.negation && is_neg_(value).ptr() == Py_True) {
+  if (checks.negation && (state_ ? state_->is_neg(value) : is_neg_(value).ptr() == Py_True)) {
     throw Unusable("has its negative bit set: pass its resolve_neg()");
   }
   DLTensor tensor;

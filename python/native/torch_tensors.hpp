@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "argument.hpp"
+#include "torch_state.hpp"
 
 struct DLPackExchangeAPI;
 
@@ -23,6 +24,7 @@ class Torch {
 
   bool is_tensor(nb::handle value) const;
   bool is_grad_enabled() const;
+  const std::optional<TorchState>& state() const { return state_; }
   // PyTorch's current stream on the device, if `value` is a tensor on a GPU.
   std::optional<Stream> stream_for(nb::handle value, Device device) const;
   // Throws `Unusable`.
@@ -38,6 +40,7 @@ class Torch {
 
   nb::object tensor_type_;
   const DLPackExchangeAPI* exchange_;
+  std::optional<TorchState> state_;
   // Looked up or interned once, since every call needs them.
   nb::object is_grad_enabled_;
   nb::object increment_version_;

@@ -19,6 +19,10 @@ constexpr int tile_rows = 3;
 constexpr int tile_columns = 4;
 constexpr int vector_bytes = 32;
 
+// A smaller matrix may well be in a cache.
+constexpr std::int64_t least_streamed_bytes = std::int64_t{256} << 10;
+constexpr std::int64_t stream_lead_bytes = 1024;
+
 #ifdef __x86_64__
 #define HOSTJIT_WITH_AVX2 gnu::target("avx2,fma")
 bool has_vectors() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
@@ -33,6 +37,7 @@ struct Dots {
   typedef T Lanes __attribute__((vector_size(vector_bytes)));  // NOLINT(modernize-use-using)
   typedef T Four __attribute__((vector_size(4 * sizeof(T))));  // NOLINT(modernize-use-using)
   static constexpr std::int64_t lanes = vector_bytes / sizeof(T);
+  static constexpr std::int64_t stream_lead = stream_lead_bytes / sizeof(T);
 
   [[HOSTJIT_WITH_AVX2, gnu::always_inline]] static Lanes load(const T* first) {
     Lanes values;
@@ -54,8 +59,9 @@ struct Dots {
            __builtin_shufflevector(low, high, 1, 3, 5, 7);
   }
 
-  // A tile with fewer columns reads its last again. It prefetches from `ahead` on.
-  template <int Rows>
+  // A tile with fewer columns reads its last again. It prefetches from `ahead` on or, if `Streams`,
+  // what follows each column.
+  template <int Rows, bool Streams = false>
   [[HOSTJIT_WITH_AVX2]] static void multiply_tile(const Product<T>& tile, const char* ahead,
                                                   std::int64_t ahead_step) {
     const T* columns[tile_columns];
@@ -65,8 +71,10 @@ struct Dots {
     Lanes sums[Rows][tile_columns] = {};
     const std::int64_t whole = tile.b.rows / lanes * lanes;
     for (std::int64_t term = 0; term < whole; term += lanes, ahead += ahead_step) {
-      __builtin_prefetch(ahead, 0, 2);
-      __builtin_prefetch(ahead + ahead_step / 2, 0, 2);
+      if constexpr (!Streams) {
+        __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(ahead + ahead_step / 2, 0, 2);
+      }
       Lanes factors[Rows];
 #pragma GCC unroll tile_rows
       for (int row = 0; row < Rows; ++row) {
@@ -75,6 +83,9 @@ struct Dots {
 #pragma GCC unroll tile_columns
       for (int column = 0; column < tile_columns; ++column) {
         const Lanes weights = load(columns[column] + term);
+        if constexpr (Streams) {
+          __builtin_prefetch(columns[column] + term + stream_lead, 0, 2);
+        }
 #pragma GCC unroll tile_rows
         for (int row = 0; row < Rows; ++row) {
           sums[row][column] += factors[row] * weights;
@@ -104,12 +115,30 @@ struct Dots {
     }
   }
 
+  // One tile's rows wait for memory, which is quicker in several streams than in one. So each column
+  // of a tile comes from another quarter of the matrix. Gives the number of columns done.
+  static std::int64_t multiply_in_streams(const Product<T>& product) {
+    const std::int64_t quarter = product.c.columns / tile_columns;
+    const auto multiply = product.c.rows == 3   ? multiply_tile<3, true>
+                          : product.c.rows == 2 ? multiply_tile<2, true>
+                                                : multiply_tile<1, true>;
+    for (std::int64_t column = 0; column < quarter; ++column) {
+      Product<T> tile = product.some_columns(column, tile_columns);
+      tile.b.column_stride *= quarter;
+      tile.c.column_stride *= quarter;
+      multiply(tile, nullptr, 0);
+    }
+    return quarter * tile_columns;
+  }
+
   // While the tiles of some columns run, they share the work of prefetching the next.
   static void multiply(const Product<T>& product) {
     const std::int64_t rows = product.c.rows;
+    const bool streams = rows <= tile_rows &&
+        product.b.columns >= least_streamed_bytes / std::int64_t{sizeof(T)} / product.b.rows;
     const std::int64_t tiles = (rows + tile_rows - 1) / tile_rows;
     const std::int64_t step = (tile_columns * vector_bytes - 1) / tiles + 1;
-    for (std::int64_t column = 0; column < product.c.columns; column += tile_columns) {
+    for (std::int64_t column = streams ? multiply_in_streams(product) : 0; column < product.c.columns; column += tile_columns) {
       const Product<T> panel = product.some_columns(column, tile_columns);
       const auto* ahead = reinterpret_cast<const char*>(&panel.b.at(0, panel.b.columns));
       for (std::int64_t row = 0; row < rows; ahead += step * (product.b.rows / lanes)) {

@@ -43,6 +43,9 @@ std::vector<AxisMap> gather_maps(const ir::Operation& operation, const AxisMap& 
 std::vector<AxisMap> product_maps(const ir::Operation& operation, const AxisMap& result) {
   AxisMap rows = result;
   rows.back() = no_axis;
+  if (operation.get<bool>("flatten")) {
+    rows.push_back(no_axis);
+  }
   std::vector<AxisMap> maps{broadcast_map(rows, operation.operands[0]->type), {no_axis, no_axis}};
   if (operation.operands.size() == 3) {
     maps.push_back({result.back()});
@@ -66,7 +69,9 @@ bool can_be_packed(const ir::Value& weight) {
 }
 
 bool is_packed_product(const ir::Operation& operation) {
-  return operation.category() == Category::matrix && can_be_packed(*operation.operands[1]);
+  return operation.category() == Category::matrix && can_be_packed(*operation.operands[1]) &&
+         (!operation.get<bool>("flatten") ||
+          (operation.operands[0]->type.shape.end() - 2)->constant().value_or(0) > 0);
 }
 
 bool is_kernel_operation(const ir::Operation& operation) {
@@ -280,7 +285,7 @@ bool reads_where_it_writes(const ir::Operation& operation, const ir::Value& oper
   const ir::Block* body = operation.opcode == Opcode::fused ? operation.blocks.front() : nullptr;
   const AxisMap& written =
       domain->result_map(body != nullptr ? *body->terminator().operands[out]->producer : operation);
-  for (const ir::Operation* member : body != nullptr ? body->operations : std::vector{&operation}) {
+  for (const ir::Operation* member : operation.members()) {
     for (std::size_t position = 0; position < member->operands.size(); ++position) {
       if (member->operands[position] == &operand &&
           (is_addressed(*member, position) || domain->operand_map(*member, position) != written)) {

@@ -33,14 +33,10 @@ class LastCalls {
  public:
   template <typename Owner>
   Stats& of(const std::shared_ptr<Owner>& owner) {
-    if (const auto found = entries_.find(owner.get()); found != entries_.end()) {
-      return found->second.stats;
+    if (latest_ == nullptr || latest_->first != owner.get()) {
+      latest_ = &entry_of(owner);
     }
-    if (entries_.size() >= sweep_at_) {
-      std::erase_if(entries_, [](const auto& entry) { return entry.second.owner.expired(); });
-      sweep_at_ = 2 * entries_.size() + 16;
-    }
-    return entries_.emplace(owner.get(), Entry{owner, {}}).first->second.stats;
+    return latest_->second.stats;
   }
 
  private:
@@ -48,8 +44,23 @@ class LastCalls {
     std::weak_ptr<const void> owner;
     Stats stats;
   };
+  using Entries = std::unordered_map<const void*, Entry>;
 
-  std::unordered_map<const void*, Entry> entries_;
+  template <typename Owner>
+  Entries::value_type& entry_of(const std::shared_ptr<Owner>& owner) {
+    if (const auto found = entries_.find(owner.get()); found != entries_.end()) {
+      return *found;
+    }
+    latest_ = nullptr;
+    if (entries_.size() >= sweep_at_) {
+      std::erase_if(entries_, [](const auto& entry) { return entry.second.owner.expired(); });
+      sweep_at_ = 2 * entries_.size() + 16;
+    }
+    return *entries_.emplace(owner.get(), Entry{owner, {}}).first;
+  }
+
+  Entries entries_;
+  Entries::value_type* latest_ = nullptr;
   std::size_t sweep_at_ = 16;
 };
 

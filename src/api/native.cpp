@@ -165,7 +165,9 @@ class NativeFunction::Call {
         homeless.push_back(&tensor);
       }
     }
-    copy_out(std::move(homeless));
+    if (!homeless.empty()) {
+ copy_out(std::move(homeless));
+}
     return results;
   }
 

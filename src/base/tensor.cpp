@@ -28,6 +28,16 @@ constexpr std::array<DTypeInfo, 9> dtypes{{{"f32", 4},
 
 constexpr std::size_t alignment = 64;
 
+// One number at a time: GCC would clear the array with `rep stos`, which is slow to start.
+std::array<std::int64_t, max_rank> padded(std::span<const std::int64_t> numbers) {
+  std::array<std::int64_t, max_rank> result;
+#pragma GCC unroll 12
+  for (std::size_t dim = 0; dim < max_rank; ++dim) {
+    result[dim] = dim < numbers.size() ? numbers[dim] : 0;
+  }
+  return result;
+}
+
 template <std::int64_t Bytes>
 std::byte* gather_row(const std::byte* from, std::int64_t count, std::int64_t stride,
                       std::byte* to) {
@@ -73,7 +83,7 @@ std::string name_of(Device device) {
 
 Tensor::Tensor(DType dtype, void* data, std::span<const std::int64_t> shape,
                std::span<const std::int64_t> strides, std::shared_ptr<void> owner, Device device)
-    : dtype_(dtype), rank_(shape.size()), data_(data), owner_(std::move(owner)), device_(device) {
+    : dtype_(dtype), rank_(shape.size()), data_(data), shape_(padded(shape)), strides_(padded(strides)), owner_(std::move(owner)), device_(device) {
   if (rank_ > max_rank) {
     throw ArgumentError(fmt::format("a tensor has rank {}, but the limit is {}", rank_, max_rank));
   }
@@ -82,7 +92,6 @@ Tensor::Tensor(DType dtype, void* data, std::span<const std::int64_t> shape,
   }
   std::int64_t count = 1;
   for (std::size_t dim = rank_; dim-- > 0;) {
-    shape_[dim] = shape[dim];
     strides_[dim] = strides.empty() ? count : strides[dim];
     if (shape[dim] < 0 || __builtin_mul_overflow(count, shape[dim], &count)) {
       throw ArgumentError(

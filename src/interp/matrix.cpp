@@ -23,6 +23,14 @@ Tensor with_batch(const Tensor& matrices, Extents batch) {
   return expanded(matrices, shape);
 }
 
+// With its last two dimensions as one.
+Tensor flattened(const Tensor& tensor) {
+  const Tensor copy = tensor.clone();
+  Shape shape(copy.shape().begin(), copy.shape().end() - 1);
+  shape.back() *= copy.shape().back();
+  return {copy.dtype(), copy.data(), shape, {}, copy.owner()};
+}
+
 // The operands and the result have one batch shape. `bias` may be null.
 template <typename T>
 void multiply(const Tensor& left, const Tensor& right, const Tensor* bias, const Tensor& result) {
@@ -62,9 +70,11 @@ void multiply(const Tensor& left, const Tensor& right, const Tensor* bias, const
 }  // namespace
 
 Tensor perform_matrix(const Step& step) {
-  const bool left_is_vector = step.tensor(0).rank() == 1;
+  const Tensor input =
+      step.operation.get<bool>("flatten") ? flattened(step.tensor(0)) : step.tensor(0);
+  const bool left_is_vector = input.rank() == 1;
   const bool right_is_vector = step.tensor(1).rank() == 1;
-  const Tensor left = left_is_vector ? unsqueezed(step.tensor(0), 0) : step.tensor(0);
+  const Tensor left = left_is_vector ? unsqueezed(input, 0) : input;
   Tensor right = step.tensor(1);
   if (right_is_vector) {
     right = unsqueezed(right, 1);

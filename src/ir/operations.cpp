@@ -101,7 +101,7 @@ std::vector<OperationInfo> make_table() {
       {O::layer_norm, "layer_norm", C::row, 1, 3, rules::layer_norm, {dims, {"eps", K::real}}},
 
       {O::matmul, "matmul", C::matrix, 2, 2, rules::matmul},
-      {O::linear, "linear", C::matrix, 2, 3, rules::linear},
+      {O::linear, "linear", C::matrix, 2, 3, rules::linear, {{"flatten", K::boolean}}},
 
       {O::reshape, "reshape", C::view, 1, 1, rules::reshape, {shape}},
       {O::view, "view", C::view, 1, 1, rules::reshape, {shape}},

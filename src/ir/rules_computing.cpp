@@ -286,6 +286,14 @@ void linear(Inference& in) {
     in.refuse("a weight of rank 2", in.describe(1));
   }
   std::vector<Size> shape = in.tensor(0).shape;
+  if (in.operation().get<bool>("flatten")) {
+    if (shape.size() < 2) {
+      in.refuse("an input of rank 2 or more to flatten", in.describe(0));
+    }
+    const Size run = shape.back();
+    shape.pop_back();
+    shape.back() = shape.back() * run;
+  }
   in.require_equal(shape.back(), weight.shape[1],
                    [&] { return in.needs("equal last sizes", in.describe(0, 1)); });
   shape.back() = weight.shape[0];

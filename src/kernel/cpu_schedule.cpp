@@ -19,6 +19,9 @@ constexpr std::int64_t cost_of_work_unit = 3;  // load, add, store
 constexpr std::int64_t scalar_slowdown = 8;
 constexpr std::int64_t least_cost_to_stash = 3;
 
+// Fewer elements are likely to be in a near cache.
+constexpr std::int64_t least_prefetched = 1 << 15;
+
 // Enough that combining a chunk's lanes costs next to nothing.
 constexpr std::int64_t chunk_work = 8192;
 constexpr std::int64_t least_chunk_size = 256;
@@ -99,18 +102,29 @@ class PassPlanner {
   }
 
  private:
-  // The first pass waits for memory and the second for arithmetic, so the second fetches what the
-  // first will read next.
+  // The first pass waits for memory and the others for arithmetic, so the last two fetch the next
+  // row of the operands and the destinations. Both do, as a busy processor drops prefetches.
   void assign_prefetches() {
-    if (schedule_.passes.size() < 2 || !kernel_.rows_are_contiguous || schedule_.lanes == 1) {
+    const std::int64_t elements = ir::product(kernel_.extents).constant().value_or(least_prefetched);
+    if (schedule_.passes.size() < 2 || !kernel_.rows_are_contiguous || schedule_.lanes == 1 ||
+        elements < least_prefetched) {
       return;
     }
+    std::vector<const Access*> accesses;
     for (const NodeId id : schedule_.passes[0].nodes) {
       const Node& node = kernel_.nodes[id];
-      if (node.kind == Kind::load && node.lookups.empty() && node.access.strides.back() == 1 &&
-          node.access.strides[kernel_.kept_count - 1] != 0) {
-        schedule_.passes[1].prefetches.push_back(id);
+      if (node.kind == Kind::load && node.lookups.empty()) {
+        accesses.push_back(&node.access);
       }
+    }
+    for (const std::size_t store : schedule_.passes.back().stores) {
+      accesses.push_back(&kernel_.stores[store].access);
+    }
+    std::erase_if(accesses, [&](const Access* access) {
+      return access->strides.back() != 1 || access->strides[kernel_.kept_count - 1] == 0;
+    });
+    for (Pass& pass : std::span(schedule_.passes).last(2)) {
+      pass.prefetches = accesses;
     }
   }
 
@@ -263,10 +277,9 @@ void count_work(const Kernel& kernel, Size row_length, CpuSchedule& schedule) {
   const auto kept = std::span(kernel.extents).first(kernel.kept_count);
   if (kernel.product) {
     // A unit's time does about four multiply-adds, and reading the weight is worth three rows.
-    const Size rows = kept[kept.size() - 2];
+    const Size rows = ir::product(kept.first(kept.size() - 1));
     const std::int64_t columns = group_bytes / size_of(kernel.nodes[kernel.product->node].dtype);
-    schedule.items = ir::product(kept.first(kept.size() - 2)) * ceil_div(rows, block_rows) *
-                     ceil_div(kept.back(), columns);
+    schedule.items = ceil_div(rows, block_rows) * ceil_div(kept.back(), columns);
     schedule.work_per_item = (ir::min(rows, block_rows) + 3) *
                              (group_bytes / 16 * kernel.product->depth + columns * per_element);
   } else if (schedule.vector_axis < kernel.kept_count) {

@@ -39,7 +39,7 @@ struct Pass {
   std::vector<NodeId> nodes;  // what it needs, in order, short of reductions and of `reload`
   std::vector<NodeId> reductions;
   std::optional<Stash> stash;
-  std::vector<NodeId> prefetches;  // loads whose next row it asks for
+  std::vector<const Access*> prefetches;  // the kernel's accesses whose next row it asks for
   // Only the last pass stores results, so a destination may be the memory of an operand.
   std::vector<std::size_t> stores;
 };

@@ -65,7 +65,7 @@ struct Node {
   std::vector<NodeId> operands = {};  // earlier nodes
   AxisSet axes = 0;                   // those along which it may vary
   ir::Opcode opcode = ir::Opcode::copy;
-  bool approximate = false;  // the tanh form of `gelu`
+  bool variant = false;  // of `gelu`, the tanh form; of `exp`, for operands that are not positive
   Reduction reduction = Reduction::sum;
   Number constant = {};
   Argument argument = {};
@@ -84,11 +84,14 @@ struct Store {
   bool accumulates = false;  // adds to the element: halves in f32, and `bool` as an or
 };
 
-// A product by a constant matrix. Its rows and its columns are the last two axes.
+// A product by a constant matrix. Its columns are the last axis, and its rows all the others.
 struct Product {
   NodeId node;
-  ir::Size depth_stride;  // of the left matrix
+  // A row of the left matrix is `depth` elements, in runs of equal length.
   std::int64_t depth;
+  std::int64_t runs;
+  ir::Size run_stride;
+  ir::Size depth_stride;  // within a run
   std::shared_ptr<const ir::Weight> weight;
   bool transposed;  // the weight is [columns, depth]
 };

@@ -141,7 +141,7 @@ class Lowering {
     }
     const NodeId result = element(opcode, std::move(operands));
     Node& node = kernel_.nodes[result];
-    node.approximate = opcode == Opcode::gelu && member.get<std::string>("approximate") == "tanh";
+    node.variant = opcode == Opcode::gelu && member.get<std::string>("approximate") == "tanh";
     if (kernel_.may_fail(node)) {
       // So that it is not checked outside a loop that turns out to be empty.
       node.axes |= axes_of(domain_.result_map(member));
@@ -205,6 +205,7 @@ class Lowering {
   NodeId softmax(NodeId value) {
     const NodeId greatest = reduce(Reduction::max_of_numbers, {value});
     const NodeId weight = element(Opcode::exp, {element(Opcode::sub, {value, greatest})});
+    kernel_.nodes[weight].variant = true;
     return element(Opcode::mul, {weight, reciprocal(reduce(Reduction::sum, {weight}))});
   }
 
@@ -284,8 +285,13 @@ class Lowering {
              .dtype = left.type.dtype,
              .axes = kernel_.all_axes(),
              .access = access(&left, domain_.operand_map(member, 0), left.type.strides)});
-    kernel_.product = {result, left.type.strides.back(), weight->tensor.shape()[transposed ? 1 : 0],
-                       weight, transposed};
+    kernel_.product = {result, weight->tensor.shape()[transposed ? 1 : 0], 1, 0,
+                       left.type.strides.back(), weight, transposed};
+    if (member.get<bool>("flatten")) {
+      // `is_packed_product` has seen to it that this is a constant.
+      kernel_.product->runs = (left.type.shape.end() - 2)->constant().value_or(1);
+      kernel_.product->run_stride = *(left.type.strides.end() - 2);
+    }
     return member.operands.size() > 2 ? element(Opcode::add, {result, operand(member, 2)}) : result;
   }
 

@@ -52,6 +52,8 @@ Signature::Signature(const Kernel& kernel) {
   }
   if (kernel.product) {
     write(kernel.product->depth);
+    write(kernel.product->runs);
+    write_size(kernel.product->run_stride);
     write_size(kernel.product->depth_stride);
     write_argument(kernel.product->weight);
   }
@@ -124,7 +126,7 @@ void Signature::write_node(const Node& node) {
       return write_argument(node.argument);
     case Node::Kind::element:
       write(static_cast<std::int64_t>(node.opcode));
-      return write(node.approximate ? 1 : 0);
+      return write(node.variant ? 1 : 0);
     case Node::Kind::reduce:
       return write(static_cast<std::int64_t>(node.reduction));
     case Node::Kind::position:

@@ -141,6 +141,9 @@ class Decomposer : public Rewriter {
 
   OperationSpec product(const Operation& operation) {
     Values operands = mapped(operation.operands);
+    if (operation.get<bool>("flatten")) {
+      operands[0] = flattened(operands[0]);
+    }
     const DType dtype = operands.front()->type.dtype;
     const bool by_blas =
         is_float(dtype) && (operands[0]->type.rank() > 1 || operands[1]->type.rank() > 1);
@@ -167,6 +170,12 @@ class Decomposer : public Rewriter {
       last = {Opcode::cast, {value(last)}, {{"dtype", dtype}}};
     }
     return last;
+  }
+
+  const Value* flattened(const Value* tensor) {
+    std::vector<Size> shape(tensor->type.shape.begin(), tensor->type.shape.end() - 1);
+    shape.back() = shape.back() * tensor->type.shape.back();
+    return value({Opcode::view, {value({Opcode::copy, {tensor}})}, {{"shape", shape}}});
   }
 
   OperationSpec sum_of_products(const Value* left, const Value* right) {

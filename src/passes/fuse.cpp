@@ -16,30 +16,6 @@ using namespace ir;
 // Bounds the size of a kernel, and with it the time to compile one.
 constexpr std::size_t max_group_size = 48;
 
-// A product streams its whole weight for each run of rows. Below this, a second kernel costs less.
-constexpr std::int64_t least_rows_in_a_run = 24;
-
-// Whether the destination would cut a product's rows into short runs, as a padded image does.
-bool cuts_rows(const Operation& operation, const Values& outs) {
-  if (operation.category() != Category::matrix || outs.empty()) {
-    return false;
-  }
-  const Type& type = outs.front()->type;
-  Size run = 1;
-  Size next_stride = 0;
-  for (std::size_t dim = std::max<std::size_t>(type.shape.size(), 1) - 1; dim-- > 0;) {
-    if (type.shape[dim] == 1) {
-      continue;
-    }
-    if (run != 1 && type.strides[dim] != next_stride) {
-      return !provably_at_most(least_rows_in_a_run, run);
-    }
-    run = run * type.shape[dim];
-    next_stride = type.strides[dim] * type.shape[dim];
-  }
-  return false;
-}
-
 struct Group {
   analysis::Domain domain;
   std::deque<const Operation*> members;
@@ -87,7 +63,6 @@ class Fuser : public Rewriter {
         users, [&](const Operation* user) { return group_of_[user->id] != group; });
     const Values& outs = group->last().outs;
     bool blocked = !outs.empty() && (stored || outs.front() == operation.result());
-    blocked = blocked || cuts_rows(operation, outs);
     analysis::for_each_read(operation, [&](const Value& read) {
       blocked = blocked || aliases_.is_changed_between(read, operation, group->last());
     });

@@ -32,6 +32,8 @@ FunctionPtr simplify(const ir::Function& function, const Target& target);
 FunctionPtr drop_unused(const ir::Function& function);
 // Lets `attention` read keys and values whose heads the program repeats, with no copy.
 FunctionPtr share_heads(const ir::Function& function);
+// Lets a product by a constant read the windows of an image with no copy. Null if there is none.
+FunctionPtr read_windows(const ir::Function& function, const Target& target);
 // Lets an update of a copy write the original, where the program could not tell.
 FunctionPtr write_in_place(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);

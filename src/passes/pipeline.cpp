@@ -41,6 +41,8 @@ bool is_attention(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::attention;
 }
 
+bool is_copy(const ir::Operation& operation) { return operation.opcode == ir::Opcode::copy; }
+
 bool is_put_or_sort(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::index_put || operation.opcode == ir::Opcode::argsort;
 }
@@ -74,6 +76,8 @@ constexpr auto passes = std::to_array<Pass>({
     {"decompose", decompose, needed},
     // Again, for the casts and transposes of constants that `decompose` makes.
     {"simplify", simplify, optional},
+    // Once weights are constants.
+    {"read-windows", read_windows, optional, is_copy},
     {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
     // Before `fuse`, which can then fold its copies into their neighbours.
     {"prepare-collectives", anywhere<prepare_collectives>, needed, ir::is_collective},

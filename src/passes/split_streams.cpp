@@ -39,7 +39,7 @@ std::optional<Member> split_along(const Operation& operation, int dim) {
                          : std::ranges::count(operation.dims, dim) == 0 &&
                                (operation.category() == Category::elementwise ||
                                 operation.category() == Category::row || is_collective(operation));
-  if (!apart || dim < 0) {
+  if (!apart || dim < 0 || operation.get<bool>("flatten")) {
     return std::nullopt;
   }
   Member member{&operation, dim};

@@ -43,19 +43,6 @@ TEST_CASE("fuse makes one kernel of a row's producers, reductions and consumers"
         "= mul(%x, %r); yield %y; }; return %y");
 }
 
-TEST_CASE("fuse leaves a product alone if the destination would cut its rows into short runs") {
-  const auto groups = [](const std::string& rows) {
-    return occurrences(
-        after({"fuse"}, "func @f(%x: f32[5, " + rows + ", 1], inout %p: f32[5, " + rows +
-                            " + 2, 2] dense) { %w = constant(values=[1, 2]) : f32[2, 1] "
-                            "%in = slice(%p, dim=1, start=1, stop=-1) %y = linear(%x, %w) "
-                            "relu(%y, out=%in) return }"),
-        "fused");
-  };
-  CHECK(groups("7") == 0);
-  CHECK(groups("56") == 1);
-}
-
 TEST_CASE("fuse stores a value that is needed later, and works inside loops") {
   check_contains(
       body_after({"fuse"}, program("f32[B, 8]",

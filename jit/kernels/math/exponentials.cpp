@@ -1,4 +1,5 @@
 // The exponential, and the functions that are made of it.
+#include <cmath>
 #include <numbers>
 
 #include "jit/kernels/math/coefficients.hpp"
@@ -74,6 +75,18 @@ Real normal_tail(Real size) {
 Real exp(Real x) {
   const Reduced reduced(within_range(x));
   return reduced.times_two_to_n(reduced.less_one() + 1);
+}
+
+// With no overflow to fear, a raised power of two and a constant factor reach the subnormals. At the
+// lower limit that power's bits are zero.
+Real exp_of_non_positive(Real x) {
+  constexpr int raise = 64;
+  const double limit = -((x.is_double() ? 1023 : 127) + raise) * std::numbers::ln2;
+  const Reduced reduced(at_least(x, limit));
+  llvm::Value* power = reduced.rounded.bits();
+  const Real scale =
+      x.two_to(x.builder().CreateAdd(power, llvm::ConstantInt::get(power->getType(), raise)));
+  return fma(scale, reduced.less_one(), scale) * std::ldexp(1.0, -raise);
 }
 
 // Only the last addition rounds by much, so a result that an f64 can hold comes out exact.

@@ -8,6 +8,7 @@ namespace hostjit::jit::math {
 // exponentials.cpp
 Real exp(Real x);
 Real exp(Wide x);
+Real exp_of_non_positive(Real x);
 Real expm1(Real x);
 Real tanh(Real x);
 Real sigmoid(Real x);
