@@ -69,9 +69,13 @@ def measure() -> list[tuple[int, int, dict[str, float], int]]:
     return rows
 
 
-def report() -> None:
-    print("\n| batch | tokens | peak bytes | lower bound | ratio | allocations |")
+def main() -> None:
+    print("| batch | tokens | peak bytes | lower bound | ratio | allocations |")
     print("|--:|--:|--:|--:|--:|--:|")
     for batch, tokens, stats, bound in measure():
         peak, allocations = stats["peak_bytes"], stats["allocations"]
         print(f"| {batch} | {tokens} | {peak:,} | {bound:,} | {peak / bound:.3f} | {allocations} |")
+
+
+if __name__ == "__main__":
+    main()

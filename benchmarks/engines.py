@@ -38,7 +38,9 @@ def eager(workload: Workload, _threads: int, _folder: Path) -> Iterator[Call]:
     yield workload.plain or workload.module, workload.args
 
 
-def through_dynamo(workload: Workload, _threads: int, _folder: Path, **how: object) -> Iterator[Call]:
+def through_dynamo(
+    workload: Workload, _threads: int, _folder: Path, **how: object
+) -> Iterator[Call]:
     for form in forms(workload):
         yield torch.compile(form, dynamic=False, **how), workload.args
 
@@ -137,7 +139,9 @@ class Stopwatch:
             for name in names:
                 module, _, attribute = name.partition(":")
                 timed = partial(self._time, pkgutil.resolve_name(name))
-                patches.enter_context(mock.patch.object(pkgutil.resolve_name(module), attribute, timed))
+                patches.enter_context(
+                    mock.patch.object(pkgutil.resolve_name(module), attribute, timed)
+                )
             yield
 
     def _time(self, function: Runner, *args: object, **kwargs: object) -> object:

@@ -136,11 +136,11 @@ struct Linear {
 
 void linear_by_constant(State& state) {
   const Linear operands(state);
-  const Program program =
-      parse(fmt::format("func @f(%x: f32[{}]) {{\n%w = constant(name=\"w\") : f32[{}]\n"
-                        "%y = linear(%x, %w)\nreturn %y\n}}",
-                        fmt::join(operands.x.shape(), ", "), fmt::join(operands.weight.shape(), ", ")),
-            {.weights = {{"w", operands.weight}}});
+  const Program program = parse(
+      fmt::format("func @f(%x: f32[{}]) {{\n%w = constant(name=\"w\") : f32[{}]\n"
+                  "%y = linear(%x, %w)\nreturn %y\n}}",
+                  fmt::join(operands.x.shape(), ", "), fmt::join(operands.weight.shape(), ", ")),
+      {.weights = {{"w", operands.weight}}});
   time_calls(state, compile(program, on_one_thread()), {operands.x});
 }
 

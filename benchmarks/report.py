@@ -118,7 +118,9 @@ def draw_chart(races: Sequence[Race], machine: str, path: Path) -> None:
         panel.grid(alpha=0.3)
     panels[0].set_yticks(range(len(names)), names)
     panels[0].invert_yaxis()
-    chart.suptitle(f"hostjit's speed-up over each peer: right of the line, it is faster ({machine})")
+    chart.suptitle(
+        f"hostjit's speed-up over each peer: right of the line, it is faster ({machine})"
+    )
     entries = panels[0].get_legend_handles_labels()
     chart.legend(*entries, loc="outside lower center", ncols=len(peers), frameon=False)
     chart.savefig(path, dpi=100)

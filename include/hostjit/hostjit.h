@@ -6,9 +6,9 @@
  *           a handle must not overlap another use of that handle.
  * Options.  A struct that starts with struct_size may gain fields at its end. Zero it, which gives
  *           every default, and set struct_size to its sizeof. A null pointer gives the defaults
- * too. Nothing that it points to is needed after the function returns, but for user_data. DLPack.
- * Only DLTensor and DLManagedTensor are used, which are the same from DLPack 0.6 to 1.x. Strides
- * count elements, and null strides mean row-major. */
+ *           too. Nothing it points to is needed after the function returns, but for user_data.
+ * DLPack.   Only DLTensor and DLManagedTensor are used, which are the same from DLPack 0.6 to 1.x.
+ *           Strides count elements, and null strides mean row-major. */
 #ifndef HOSTJIT_HOSTJIT_H
 #define HOSTJIT_HOSTJIT_H
 

@@ -194,7 +194,8 @@ std::optional<std::int64_t> KernelFrame::known_partial_lanes() const {
   return length && schedule.has_tail ? std::optional(*length % schedule.lanes) : std::nullopt;
 }
 
-Value* KernelFrame::load_lanes(llvm::Type* element, Value* from, Value* stride, std::int64_t count) {
+Value* KernelFrame::load_lanes(llvm::Type* element, Value* from, Value* stride,
+                               std::int64_t count) {
   Value* vector = llvm::Constant::getNullValue(vector_of(element));
   for (std::int64_t lane = 0; lane < count; ++lane) {
     Value* source = builder.CreateGEP(element, from, multiply_indices(builder, size(lane), stride));

@@ -74,7 +74,8 @@ class KernelFrame {
   llvm::Value* is_whole(llvm::Value* stride);
   bool can_mask(const kernel::Access& access) const;
   std::optional<std::int64_t> known_partial_lanes() const;
-  llvm::Value* load_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* stride, std::int64_t count);
+  llvm::Value* load_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* stride,
+                          std::int64_t count);
   void store_pieces(llvm::Value* vector, llvm::Value* place, std::int64_t count);
   llvm::Value* staging_buffer();
   void copy_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* from_stride, llvm::Value* to,

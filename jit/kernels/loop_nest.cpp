@@ -165,9 +165,9 @@ class LoopNest {
         Value* sums = builder_.CreatePtrAdd(block.sums, offset);
         emit_loop(builder_, {number(0), block.width, schedule_.lanes}, [&](Value* column) {
           bind(column_axis, add_indices(builder_, block.first_column, column));
-          scope_.values[product.node] = builder_.CreateAlignedLoad(
-              schedule_.lanes > 1 ? frame_.vector_of(element) : element,
-              builder_.CreateGEP(element, sums, column), llvm::Align(1));
+          scope_.values[product.node] =
+              builder_.CreateAlignedLoad(schedule_.lanes > 1 ? frame_.vector_of(element) : element,
+                                         builder_.CreateGEP(element, sums, column), llvm::Align(1));
           emit_point();
         });
       });

@@ -85,7 +85,8 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
         builder.getPtrTy(), advance(builder, operands.rows, builder.getInt64(row), pointer_bytes)));
     for (std::int64_t column = 0; column < std::ssize(columns); ++column) {
       places.push_back(advance(builder, operands.sums,
-                               builder.getInt64(row * group_bytes + column * target.vector_bytes), 1));
+                               builder.getInt64(row * group_bytes + column * target.vector_bytes),
+                               1));
     }
   }
   const auto add_term = [&](Value* level, Value* offset, const Carried& so_far) {
@@ -274,7 +275,8 @@ llvm::Function* MatmulTiles::row_function(DType dtype) {
   for (std::int64_t panel = 0; panel < group_bytes / panel_bytes(target_); ++panel) {
     Value* present =
         panel == 0 ? builder.getInt64(0) : least_index(builder, builder.getInt64(panel), last);
-    Value* levels = add_indices(builder, multiply_indices(builder, present, operands.depth), operands.level);
+    Value* levels =
+        add_indices(builder, multiply_indices(builder, present, operands.depth), operands.level);
     append_vectors(builder, target_,
                    advance(builder, operands.panels, levels, panel_bytes(target_)), columns);
   }

@@ -22,8 +22,8 @@ struct ProductOperands {
   llvm::Value* panels;  // the first panel
   llvm::Value* sums;    // the result, in rows of `kernel::group_bytes`
   llvm::Value* depth;   // of a panel
-  // The terms to add: `runs` runs of `run`, both positive, from `start` in a row and from `level` in
-  // a panel. Unless that is zero, the sums go on from what they are.
+  // The terms to add: `runs` runs of `run`, both positive, from `start` in a row and from `level`
+  // in a panel. Unless that is zero, the sums go on from what they are.
   llvm::Value* run;
   llvm::Value* runs;
   llvm::Value* depth_stride;

@@ -61,16 +61,16 @@ class ProductBlocks {
 
  private:
   void list_rows(const ProductBlock& block, Value* table) {
-    for_each_point(builder_, row_extents_, block.top, add_indices(builder_, block.top, block.height),
-                   [&](Value* row, const Carried& indices) {
-                     for (kernel::Axis axis = 0; axis < column_axis_; ++axis) {
-                       frame_.bind(axis, indices[axis]);
-                     }
-                     Value* address = frame_.address(node_.access);
-                     builder_.CreateStore(address,
-                                          builder_.CreateGEP(builder_.getPtrTy(), table,
-                                                             builder_.CreateSub(row, block.top)));
-                   });
+    for_each_point(
+        builder_, row_extents_, block.top, add_indices(builder_, block.top, block.height),
+        [&](Value* row, const Carried& indices) {
+          for (kernel::Axis axis = 0; axis < column_axis_; ++axis) {
+            frame_.bind(axis, indices[axis]);
+          }
+          Value* address = frame_.address(node_.access);
+          builder_.CreateStore(address, builder_.CreateGEP(builder_.getPtrTy(), table,
+                                                           builder_.CreateSub(row, block.top)));
+        });
   }
 
   // A deep product goes in slices: of its one run, or else of whole runs. The order of its terms

@@ -29,12 +29,11 @@ struct Shortcut {
   Py_ssize_t argument_count = 0;
   Device device;
   std::optional<TorchState> torch;  // unset if there are no such calls
-  nb::dict forward_ad;  // the variables of that module
+  nb::dict forward_ad;              // the variables of that module
   nb::object current_level = nb::steal(PyUnicode_InternFromString("_current_level"));
 
   bool takes(PyObject* arguments, PyObject* keywords) const {
-    if (!torch || has_keywords(keywords) ||
-        PyTuple_GET_SIZE(arguments) != argument_count) {
+    if (!torch || has_keywords(keywords) || PyTuple_GET_SIZE(arguments) != argument_count) {
       return false;
     }
     PyObject* level = PyDict_GetItem(forward_ad.ptr(), current_level.ptr());

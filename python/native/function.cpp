@@ -122,7 +122,8 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
   std::pmr::vector<Datum> data(&memory);
   data.reserve(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    data.push_back(read_argument(parameters_[index], arguments[index], origins[index], stream, checks));
+    data.push_back(
+        read_argument(parameters_[index], arguments[index], origins[index], stream, checks));
   }
   // Before the call, which may write and then fail.
   note_writes(origins);

@@ -17,8 +17,7 @@ class ArrayReader {
  public:
   // Throws `Unusable`.
   // An array on a GPU is ready in the order of `stream`.
-  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr,
-              Torch::Checks checks = {});
+  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr, Torch::Checks checks = {});
   // The same, but an array on a GPU is copied.
   Tensor view_on_host(nb::handle value, Origin& origin);
   // PyTorch's current stream if one of the values is a tensor on a GPU, or else the legacy stream.

@@ -100,7 +100,8 @@ void define_options(nb::module_& module) {
 }
 
 void define_function(nb::module_& module) {
-  const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call_function)}, {}}};
+  const std::array<PyType_Slot, 2> slots{
+      {{Py_tp_call, reinterpret_cast<void*>(call_function)}, {}}};
   nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::is_final(),
                        "A compiled program. Any number of threads may call it at once.")
       .def("profile", profile,

@@ -17,7 +17,8 @@ std::optional<TorchState> TorchState::find(nb::handle module) {
     return function != nullptr;
   };
   if (!bind(state.is_grad_enabled_, "_ZN3c108GradMode10is_enabledEv") ||
-      !bind(state.is_autocast_enabled_, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE") ||
+      !bind(state.is_autocast_enabled_,
+            "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE") ||
       !bind(state.is_neg_, "_ZN2at6native6is_negERKNS_6TensorE")) {
     return std::nullopt;
   }

@@ -54,7 +54,8 @@ bool Torch::is_tensor(nb::handle value) const {
 }
 
 bool Torch::is_grad_enabled() const {
- return state_ ? state_->is_grad_enabled() : is_grad_enabled_().ptr() == Py_True; }
+  return state_ ? state_->is_grad_enabled() : is_grad_enabled_().ptr() == Py_True;
+}
 
 std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   if (!is_tensor(value) || exchange_ == nullptr || value.attr(is_cuda_).ptr() != Py_True) {
@@ -110,8 +111,6 @@ nb::object Torch::adopt(const Tensor& tensor, nb::object keeper) const {
   return nb::steal(static_cast<PyObject*>(object));
 }
 
-void Torch::note_write(nb::handle value) const {
-  increment_version_(nb::make_tuple(value));
-}
+void Torch::note_write(nb::handle value) const { increment_version_(nb::make_tuple(value)); }
 
 }  // namespace hostjit::python

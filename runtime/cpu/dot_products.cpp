@@ -115,8 +115,8 @@ struct Dots {
     }
   }
 
-  // One tile's rows wait for memory, which is quicker in several streams than in one. So each column
-  // of a tile comes from another quarter of the matrix. Gives the number of columns done.
+  // One tile's rows wait for memory, which is quicker in several streams than in one. So each
+  // column of a tile comes from another quarter of the matrix. Gives the number of columns done.
   static std::int64_t multiply_in_streams(const Product<T>& product) {
     const std::int64_t quarter = product.c.columns / tile_columns;
     const auto multiply = product.c.rows == 3   ? multiply_tile<3, true>
@@ -134,11 +134,13 @@ struct Dots {
   // While the tiles of some columns run, they share the work of prefetching the next.
   static void multiply(const Product<T>& product) {
     const std::int64_t rows = product.c.rows;
-    const bool streams = rows <= tile_rows &&
+    const bool streams =
+        rows <= tile_rows &&
         product.b.columns >= least_streamed_bytes / std::int64_t{sizeof(T)} / product.b.rows;
     const std::int64_t tiles = (rows + tile_rows - 1) / tile_rows;
     const std::int64_t step = (tile_columns * vector_bytes - 1) / tiles + 1;
-    for (std::int64_t column = streams ? multiply_in_streams(product) : 0; column < product.c.columns; column += tile_columns) {
+    for (std::int64_t column = streams ? multiply_in_streams(product) : 0;
+         column < product.c.columns; column += tile_columns) {
       const Product<T> panel = product.some_columns(column, tile_columns);
       const auto* ahead = reinterpret_cast<const char*>(&panel.b.at(0, panel.b.columns));
       for (std::int64_t row = 0; row < rows; ahead += step * (product.b.rows / lanes)) {

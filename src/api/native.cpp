@@ -166,8 +166,8 @@ class NativeFunction::Call {
       }
     }
     if (!homeless.empty()) {
- copy_out(std::move(homeless));
-}
+      copy_out(std::move(homeless));
+    }
     return results;
   }
 

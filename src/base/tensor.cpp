@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/huge_pages.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit {
@@ -83,7 +84,13 @@ std::string name_of(Device device) {
 
 Tensor::Tensor(DType dtype, void* data, std::span<const std::int64_t> shape,
                std::span<const std::int64_t> strides, std::shared_ptr<void> owner, Device device)
-    : dtype_(dtype), rank_(shape.size()), data_(data), shape_(padded(shape)), strides_(padded(strides)), owner_(std::move(owner)), device_(device) {
+    : dtype_(dtype),
+      rank_(shape.size()),
+      data_(data),
+      shape_(padded(shape)),
+      strides_(padded(strides)),
+      owner_(std::move(owner)),
+      device_(device) {
   if (rank_ > max_rank) {
     throw ArgumentError(fmt::format("a tensor has rank {}, but the limit is {}", rank_, max_rank));
   }
@@ -105,7 +112,7 @@ Tensor Tensor::empty(DType dtype, std::span<const std::int64_t> shape) {
   std::int64_t bytes = 0;
   if (!__builtin_mul_overflow(tensor.element_count(), size_of(dtype), &bytes)) {
     const std::size_t lines = static_cast<std::size_t>(bytes) / alignment + 1;
-    tensor.data_ = std::aligned_alloc(alignment, lines * alignment);
+    tensor.data_ = allocate_aligned(alignment, lines * alignment);
   }
   if (tensor.data_ == nullptr) {
     throw RunError(fmt::format("out of memory for {}[{}]", name_of(dtype), fmt::join(shape, ", ")));

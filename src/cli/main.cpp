@@ -127,7 +127,8 @@ class Command {
     add_choice("--engine", options.engine, {"jit", "interp"}, "Native code, or the interpreter");
     add_choice("--alloca", options.alloca_lowering, {"auto", "hoist", "stacksave"},
                "How an alloca of static size gets its stack");
-    add_number("--threads", options.threads, 0, "The most threads (default: the processors at hand)");
+    add_number("--threads", options.threads, 0,
+               "The most threads (default: the processors at hand)");
     add_number("--streams", options.streams, 0, "The most iterations of a stream_for in flight");
     add_number("--split", options.split, 0,
                "Split chains of products into a stream_for of this many parts");

@@ -105,7 +105,8 @@ class PassPlanner {
   // The first pass waits for memory and the others for arithmetic, so the last two fetch the next
   // row of the operands and the destinations. Both do, as a busy processor drops prefetches.
   void assign_prefetches() {
-    const std::int64_t elements = ir::product(kernel_.extents).constant().value_or(least_prefetched);
+    const std::int64_t elements =
+        ir::product(kernel_.extents).constant().value_or(least_prefetched);
     if (schedule_.passes.size() < 2 || !kernel_.rows_are_contiguous || schedule_.lanes == 1 ||
         elements < least_prefetched) {
       return;

@@ -53,7 +53,9 @@ std::string node_text(const Lane0Region& region, const Node& node) {
   constexpr std::array<std::string_view, 6> reductions{"sum",    "max", "min", "max_of_numbers",
                                                        "argmax", "prod"};
   const auto call = [&](std::string_view name) {
-    return fmt::format("{}{}({})", name, node.variant && node.opcode == ir::Opcode::gelu ? "_tanh" : "", list_of(node.operands));
+    return fmt::format("{}{}({})", name,
+                       node.variant && node.opcode == ir::Opcode::gelu ? "_tanh" : "",
+                       list_of(node.operands));
   };
   switch (node.kind) {
     case Kind::constant:

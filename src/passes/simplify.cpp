@@ -186,8 +186,8 @@ class Simplifier : public Rewriter {
   // A product with a transposed constant can use the constant as it is. Only a packed product
   // may become a `linear`, as this also runs after `decompose`.
   static void use_constant_weight(OperationSpec& spec) {
-    if (spec.category() != Category::matrix || spec.operands.size() != 2 || !spec.attributes.empty() ||
-        !spec.operands[1]->is(Opcode::permute)) {
+    if (spec.category() != Category::matrix || spec.operands.size() != 2 ||
+        !spec.attributes.empty() || !spec.operands[1]->is(Opcode::permute)) {
       return;
     }
     const Operation& permute = *spec.operands[1]->producer;

@@ -11,14 +11,7 @@ std::string split(std::string_view program) {
   return text::print(*passes::run(*text::parse(program), names, {}, {.split = 4}));
 }
 
-std::size_t loops_in(const std::string& text) {
-  std::size_t count = 0;
-  for (auto at = text.find("stream_for"); at != std::string::npos;
-       at = text.find("stream_for", at + 1)) {
-    ++count;
-  }
-  return count;
-}
+auto loops_in(const std::string& text) { return occurrences(text, "stream_for"); }
 
 TEST_CASE("operations that split alike share a loop, which frees their shard") {
   const std::string text = split(R"(func @f(%x: f32[B, 8], %u: f32[8, 16], %v: f32[16, 4]) {

@@ -26,6 +26,19 @@ def perceptron():
     return nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 2))
 
 
+@pytest.mark.parametrize("door", doors.DOORS)
+def test_a_negated_view_is_never_read_as_it_lies(door):
+    compiled = door(lambda x, y: x + y)
+    x = torch.arange(1.0, 5.0)
+    assert_close(compiled(x, x + 1), 2 * x + 1)
+    try:
+        result = compiled(torch._neg_view(x), x + 1)
+    except hostjit.ArgumentError as error:
+        assert "negative bit" in str(error)
+    else:
+        assert_close(result, torch.ones(4))
+
+
 def test_it_is_found_with_no_import():
     program = (
         "import sys, torch\n"

@@ -59,6 +59,20 @@ def test_argmax_and_cumsum(engine, symbolic):
     check(engine, cases, symbolic=symbolic)
 
 
+@pytest.mark.parametrize(("dtype", "least"), [(f32, -140), (torch.float64, -800)])
+def test_softmax_keeps_the_smallest_weights(dtype, least):
+    x = torch.linspace(least, -40, 4001, dtype=dtype)
+    x[0], x[1] = 0, -inf
+    text = f"func @f(%x: {NAMES[dtype]}[N]) {{ %y = softmax(%x, dim=0) return %y }}"
+    limits = torch.finfo(dtype)
+    # The sum of the weights rounds to 1.
+    expected = x.double().exp().to(dtype)
+    torch.testing.assert_close(
+        hostjit.compile(text)(x), expected, rtol=2 * limits.eps, atol=limits.tiny * limits.eps
+    )
+    assert 0 < expected[expected > 0].min() < limits.tiny
+
+
 @sizes
 def test_softmax(engine, symbolic):
     inputs = [(random(dtype, 3, 37), -1) for dtype in FLOATS]

@@ -62,22 +62,14 @@ std::vector<Tensor> mirror_on_host(std::vector<Tensor*> tensors, Stream stream) 
   std::erase_if(tensors, [](const Tensor* tensor) {
     return tensor->device().is_cpu() || tensor->element_count() == 0;
   });
-  std::ranges::sort(tensors, {}, [](const Tensor* tensor) { return byte_range(*tensor).begin; });
   std::vector<Tensor> mirrors;
-  for (auto first = tensors.begin(), last = first; first != tensors.end();) {
-    ByteRange range = byte_range(**first);
-    for (; last != tensors.end() && byte_range(**last).begin < range.end; ++last) {
-      range.end = std::max(range.end, byte_range(**last).end);
-    }
+  for (const auto& [range, members] : clusters_of(std::move(tensors))) {
     const Tensor bytes(DType::u8, std::bit_cast<void*>(range.begin),
                        std::array{static_cast<std::int64_t>(range.bytes())}, {}, {},
-                       (*first)->device());
-    auto* start = static_cast<std::byte*>(mirrors.emplace_back(copy_to(bytes, {}, stream)).data());
-    for (; first != last; ++first) {
-      Tensor& tensor = **first;
-      tensor = {tensor.dtype(),
-                start + (std::bit_cast<std::uintptr_t>(tensor.data()) - range.begin),
-                tensor.shape(), tensor.strides(), tensor.owner()};
+                       members.front()->device());
+    void* start = mirrors.emplace_back(copy_to(bytes, {}, stream)).data();
+    for (Tensor* tensor : members) {
+      *tensor = relocated(*tensor, range, start, tensor->owner(), {});
     }
   }
   return mirrors;

@@ -132,11 +132,24 @@ TEST_CASE("matmul agrees with its definition for any sizes, strides and threads"
 TEST_CASE("matmul is right where it cuts a product for threads, or for BLAS's limits") {
   std::mt19937 random(1);
   constexpr Index long_side = (1 << 20) + 3;
-  for (const Case& test : {Case{200, 190, 140, 1, 1, 4}, Case{150, 170, 130, 1, 3, 2},
+  for (const Case& test : {Case{200, 210, 140, 1, 1, 4}, Case{150, 170, 130, 1, 3, 2},
                            Case{16, 16, 32, 8, 12, 3}, Case{1, 1, long_side}, Case{2, 2, long_side},
                            Case{long_side, 1, 1}, Case{1, long_side, 2}}) {
     CAPTURE(test.m);
     CHECK(agrees_with_definition<float>(test, random));
+  }
+}
+
+TEST_CASE("matmul is right where it takes a large matrix in streams, panels or blocks") {
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    std::mt19937 random(seed);
+    for (Case test : {Case{1 + seed % 3, 403, 201}, Case{50 + seed, 70, 801}, Case{401, 49, 50}}) {
+      test.wild = true;
+      test.threads = 1 + seed % 2;
+      CAPTURE(seed);
+      CHECK(agrees_with_definition<float>(test, random));
+      CHECK(agrees_with_definition<double>(test, random));
+    }
   }
 }
 
@@ -163,7 +176,7 @@ TEST_CASE("matmul leaves the settings of OpenMP and OpenBLAS as they were") {
   std::thread([&] {
     omp_set_num_threads(blas_threads + 1);
     std::mt19937 random(2);
-    CHECK(agrees_with_definition<float>({140, 140, 140}, random));
+    CHECK(agrees_with_definition<float>({200, 200, 140}, random));
     CHECK(omp_get_max_threads() == blas_threads + 1);
   }).join();
   CHECK(openblas_get_num_threads() == blas_threads);
@@ -179,7 +192,7 @@ TEST_CASE("more threads than OpenBLAS has buffers may multiply at once") {
     threads.emplace_back([&, caller] {
       std::mt19937 random(caller);
       started.wait(false);
-      const Case test{16, 16, 300, 1, 4, caller % 50 == 0 ? 2 : 1};
+      const Case test{200, 200, 16, 1, 1, caller % 50 == 0 ? 2 : 1};
       correct += agrees_with_definition<float>(test, random) ? 1 : 0;
     });
   }

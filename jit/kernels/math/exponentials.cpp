@@ -77,8 +77,8 @@ Real exp(Real x) {
   return reduced.times_two_to_n(reduced.less_one() + 1);
 }
 
-// With no overflow to fear, a raised power of two and a constant factor reach the subnormals. At the
-// lower limit that power's bits are zero.
+// With no overflow to fear, a raised power of two and a constant factor reach the subnormals. At
+// the lower limit that power's bits are zero.
 Real exp_of_non_positive(Real x) {
   constexpr int raise = 64;
   const double limit = -((x.is_double() ? 1023 : 127) + raise) * std::numbers::ln2;

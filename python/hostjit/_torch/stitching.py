@@ -96,6 +96,7 @@ class _Stitcher:
             else self.read(node)
             for node in stretch.arguments
         ]
+
         def compile_with(given: Mapping[str, torch.Tensor]) -> Callable[..., Any]:
             return native.compile_part(text, {**constants, **given}, options, is_guarded)
 
