@@ -76,6 +76,8 @@ def parse_options() -> argparse.Namespace:
     options.engines = [
         it for it in options.engines or ENGINES if options.device in ENGINES[it].devices
     ]
+    if not options.engines:
+        parser.error(f"none of those engines runs on {options.device}")
     return options
 
 

@@ -22,7 +22,7 @@ import workloads
 from engines import ENGINES, Call, Runner, Stopwatch
 
 TOLERANCE = 1e-4
-# A call that is longer than this is timed once.
+# Calls that are longer than this get one round.
 SLOW_SECONDS = 1.0
 
 # Each process starts as a fork of one that has imported these and has started no thread.
@@ -34,6 +34,7 @@ PROCESSES.set_forkserver_preload(
         "hostjit._torch.backend",
         "hostjit._torch.module",
         "transformers.modeling_utils",
+        "torch.onnx._internal.exporter._compat",
     ]
 )
 
@@ -67,7 +68,7 @@ class Contender:
         self._receive()
 
     def take_turn(self) -> None:
-        is_slow = any(it > SLOW_SECONDS for it in self.result.seconds)
+        is_slow = min(self.result.seconds, default=0) > SLOW_SECONDS
         if not (self.result.failure or is_slow):
             self._signal(signal.SIGCONT)
             self._pipe.send(None)
@@ -100,6 +101,8 @@ def serve(pipe: Connection, result: Result, folder: Path) -> None:
     torch.set_num_threads(result.threads)
     # hostjit leaves TF32 off, and so does PyTorch but for convolutions.
     torch.backends.cudnn.allow_tf32 = False
+    # Spares Inductor the trials of vector instructions, which a user pays for only once.
+    torch._inductor.config.cpp.vec_isa_ok = True
     try:
         idle_bytes = memory("VmRSS")
         function, args = prepare(result, folder)
@@ -112,12 +115,10 @@ def serve(pipe: Connection, result: Result, folder: Path) -> None:
             pipe.send(result)
             pipe.recv()
             # The first call finds the processor's caches full of another engine's data.
-            first = timing.mean_seconds(function, args, 1)
-            if first > SLOW_SECONDS:
-                result.seconds.append(first)
-            else:
-                calls = calls or timing.calls_a_round(function, args)
-                result.seconds.append(timing.mean_seconds(function, args, calls))
+            is_slow = timing.mean_seconds(function, args, 1) > SLOW_SECONDS
+            if not (calls or is_slow):
+                calls = timing.calls_a_round(function, args)
+            result.seconds.append(timing.mean_seconds(function, args, calls or 1))
             result.peak_bytes = memory("VmHWM") - idle_bytes
     except (EOFError, BrokenPipeError):
         pass
@@ -128,24 +129,19 @@ def serve(pipe: Connection, result: Result, folder: Path) -> None:
 
 
 def prepare(result: Result, folder: Path) -> Call:
-    """The quickest of the engine's ways to call, after checking each against eager PyTorch."""
+    """Compiles, and checks the result against eager PyTorch's."""
     engine, workload = ENGINES[result.engine], workloads.build(result.workload, result.device)
     expected = (workload.plain or workload.module)(*workload.args)
-    calls, stopwatch = [], Stopwatch()
+    stopwatch = Stopwatch()
     with stopwatch.watching(engine.compilers):
         start = time.perf_counter()
-        for function, args in engine.prepare(workload, result.threads, folder):
-            value = function(*args)
-            if not calls:
-                note_cold_times(result, time.perf_counter() - start, stopwatch.seconds, folder)
-            for _ in range(3 if result.device == "cuda" else 0):
-                value = function(*args)  # by now a recorded graph
-            result.error = max(result.error, check(value, expected))
-            calls.append((waiting(function) if result.device == "cuda" else function, args))
-    if len(calls) == 1:
-        return calls[0]
-    times = timing.seconds_a_call([it for it, _ in calls], calls[0][1], rounds=5)
-    return calls[times.index(min(times))]
+        function, args = engine.prepare(workload, result.threads, folder)
+        value = function(*args)
+        note_cold_times(result, time.perf_counter() - start, stopwatch.seconds, folder)
+    for _ in range(3 if result.device == "cuda" else 0):
+        value = function(*args)  # by now a recorded graph
+    result.error = check(value, expected)
+    return waiting(function) if result.device == "cuda" else function, args
 
 
 def note_cold_times(result: Result, whole: float, compiling: float, folder: Path) -> None:

@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 import hostjit
-from workloads import Workload
+from workloads import Function, Workload
 
 Runner = Callable[..., object]
 # What to call, and with what.
@@ -22,58 +22,52 @@ Call = tuple[Runner, tuple]
 @dataclass(frozen=True)
 class Engine:
     title: str
-    # Takes the workload, the number of threads and a folder for files. Gives each way to call.
-    prepare: Callable[[Workload, int, Path], Iterator[Call]]
+    # Takes the workload, the number of threads and a folder for files.
+    prepare: Callable[[Workload, int, Path], Call]
     # The functions that turn a traced graph into code. The rest of preparing counts as tracing.
     compilers: tuple[str, ...] = ()
     is_peer: bool = True
     devices: tuple[str, ...] = ("cpu", "cuda")
 
 
-def forms(workload: Workload) -> list[Runner]:
-    return [workload.module, workload.plain] if workload.plain else [workload.module]
+def eager(workload: Workload, _threads: int, _folder: Path) -> Call:
+    return workload.plain or workload.module, workload.args
 
 
-def eager(workload: Workload, _threads: int, _folder: Path) -> Iterator[Call]:
-    yield workload.plain or workload.module, workload.args
+def through_dynamo(workload: Workload, _threads: int, _folder: Path, **how: object) -> Call:
+    # A bare function is quicker to call than a module, but a loop in Python would break the graph.
+    module = workload.module
+    function = module.function if isinstance(module, Function) else module
+    return torch.compile(function, dynamic=False, **how), workload.args
 
 
-def through_dynamo(
-    workload: Workload, _threads: int, _folder: Path, **how: object
-) -> Iterator[Call]:
-    for form in forms(workload):
-        yield torch.compile(form, dynamic=False, **how), workload.args
-
-
-def tune_inductor() -> None:
+def freeze_weights() -> None:
     # For the whole process, since Dynamo too reads it, to hand the weights over as constants.
     torch._inductor.config.freezing = True
-    # Spares the trial compilations that find out the processor's vector instructions.
-    torch._inductor.config.cpp.vec_isa_ok = True
 
 
-def inductor_frozen(workload: Workload, threads: int, folder: Path) -> Iterator[Call]:
-    tune_inductor()
+def inductor_frozen(workload: Workload, threads: int, folder: Path) -> Call:
+    freeze_weights()
     return through_dynamo(workload, threads, folder, options={"cpp_wrapper": True})
 
 
-def backend(workload: Workload, threads: int, folder: Path, freeze: bool) -> Iterator[Call]:
+def backend(workload: Workload, threads: int, folder: Path, freeze: bool) -> Call:
     options = {"strict": True, "freeze": freeze, "threads": threads}
     return through_dynamo(workload, threads, folder, backend="hostjit", options=options)
 
 
-def aot_inductor(workload: Workload, _threads: int, folder: Path) -> Iterator[Call]:
-    tune_inductor()
+def aot_inductor(workload: Workload, _threads: int, folder: Path) -> Call:
+    freeze_weights()
     package = folder / "model.pt2"
     if not package.exists():
         program = torch.export.export(workload.module, workload.args)
         torch._inductor.aoti_compile_and_package(program, package_path=str(package))
     # The loader's own method spares the flattening of arguments and results in Python.
     model = torch._inductor.aoti_load_package(str(package), run_single_threaded=True)
-    yield model.loader.run, (list(workload.args),)
+    return model.loader.run, (list(workload.args),)
 
 
-def onnx_runtime(workload: Workload, threads: int, folder: Path) -> Iterator[Call]:
+def onnx_runtime(workload: Workload, threads: int, folder: Path) -> Call:
     import onnxruntime
 
     device = workload.args[0].device.type
@@ -89,12 +83,12 @@ def onnx_runtime(workload: Workload, threads: int, folder: Path) -> Iterator[Cal
     session = onnxruntime.InferenceSession(path, options, providers=[provider])
     inputs = [it.name for it in session.get_inputs()]
     feed = {name: it.cpu().numpy() for name, it in zip(inputs, workload.args, strict=True)}
-    yield session.run, ([session.get_outputs()[0].name], feed)
+    return session.run, ([session.get_outputs()[0].name], feed)
 
 
-def from_torch(workload: Workload, threads: int, _folder: Path, engine: str) -> Iterator[Call]:
+def from_torch(workload: Workload, threads: int, _folder: Path, engine: str) -> Call:
     module, args = workload.module, workload.args
-    yield hostjit.from_torch(module, args, threads=threads, engine=engine), args
+    return hostjit.from_torch(module, args, threads=threads, engine=engine), args
 
 
 INDUCTOR = ("torch._inductor.compile_fx:_compile_fx_inner",)

@@ -1,11 +1,12 @@
 #include "runtime/workspace.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <utility>
 
-#include "base/huge_pages.hpp"
 #include "runtime/abi.hpp"
 
 namespace hostjit::runtime {
@@ -38,11 +39,24 @@ std::size_t size_class(std::int64_t capacity) {
 // glibc serves `malloc` of up to 1 KiB from a cache of the thread's own, but not `aligned_alloc`.
 constexpr std::int64_t largest_cached_capacity = 1024 - buffer_alignment;
 
+// From 4 MiB on it asks for huge pages, as NumPy does. They spare a walk through the buffer most of
+// its page faults and TLB misses.
+void* allocate_large(std::size_t bytes) {
+  constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
+  void* memory = std::aligned_alloc(buffer_alignment, bytes);
+  void* pages = memory;
+  if (memory != nullptr && bytes >= 2 * huge_page_bytes) {
+    std::align(huge_page_bytes, huge_page_bytes, pages, bytes);
+    madvise(pages, bytes / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
+  }
+  return memory;
+}
+
 // A small buffer is preceded by a byte that says how far it lies from what `malloc` gave.
 void* allocate_from_library(std::int64_t capacity) {
   const auto bytes = static_cast<std::size_t>(capacity);
   if (capacity > largest_cached_capacity) {
-    return allocate_aligned(buffer_alignment, bytes);
+    return allocate_large(bytes);
   }
   auto* start = static_cast<std::uint8_t*>(std::malloc(bytes + buffer_alignment));
   if (start == nullptr) {

@@ -59,8 +59,9 @@ PyObject* call_module(PyObject* self, PyObject* arguments, PyObject* keywords) {
     if (PyObject* results = call_function(shortcut.function.ptr(), arguments, nullptr)) {
       return results;
     }
-    const nb::python_error error;
-    nb::getattr(self, "_reraise")(error.value());
+    nb::python_error error;
+    nb::getattr(self, "_blame_arguments")(error.value());
+    error.restore();
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::exception& error) {

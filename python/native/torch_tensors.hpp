@@ -24,7 +24,6 @@ class Torch {
 
   bool is_tensor(nb::handle value) const;
   bool is_grad_enabled() const;
-  const std::optional<TorchState>& state() const { return state_; }
   // PyTorch's current stream on the device, if `value` is a tensor on a GPU.
   std::optional<Stream> stream_for(nb::handle value, Device device) const;
   // Throws `Unusable`.

@@ -25,10 +25,8 @@ constexpr std::int64_t stream_lead_bytes = 1024;
 
 #ifdef __x86_64__
 #define HOSTJIT_WITH_AVX2 gnu::target("avx2,fma")
-bool has_vectors() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 #else
 #define HOSTJIT_WITH_AVX2
-bool has_vectors() { return false; }
 #endif
 
 template <typename T>
@@ -161,7 +159,7 @@ struct Dots {
 template <typename T>
 bool suits_dot_products(const Product<T>& product) {
   return product.a.column_stride == 1 && product.b.row_stride == 1 && product.b.rows >= min_terms &&
-         std::min(product.c.rows, product.c.columns) <= max_rows && has_vectors();
+         std::min(product.c.rows, product.c.columns) <= max_rows && has_avx2();
 }
 
 template <typename T>

@@ -5,6 +5,14 @@
 
 namespace hostjit::runtime {
 
+inline bool has_avx2() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+  return false;
+#endif
+}
+
 // Both are positive.
 inline std::int64_t divide_up(std::int64_t dividend, std::int64_t divisor) {
   return (dividend - 1) / divisor + 1;

@@ -209,7 +209,6 @@ struct Tiles {
 };
 
 #ifdef __x86_64__
-bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 // With wider vectors, or with more registers, BLAS has better tiles than these.
 bool has_best_tiles() { return has_avx2() && !__builtin_cpu_supports("avx512f"); }
 

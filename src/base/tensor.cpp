@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/huge_pages.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit {
@@ -112,7 +111,7 @@ Tensor Tensor::empty(DType dtype, std::span<const std::int64_t> shape) {
   std::int64_t bytes = 0;
   if (!__builtin_mul_overflow(tensor.element_count(), size_of(dtype), &bytes)) {
     const std::size_t lines = static_cast<std::size_t>(bytes) / alignment + 1;
-    tensor.data_ = allocate_aligned(alignment, lines * alignment);
+    tensor.data_ = std::aligned_alloc(alignment, lines * alignment);
   }
   if (tensor.data_ == nullptr) {
     throw RunError(fmt::format("out of memory for {}[{}]", name_of(dtype), fmt::join(shape, ", ")));

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <array>
 
-#include "base/huge_pages.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit::kernel {
 namespace {
 
+constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 constexpr std::size_t max_chunk_bytes = 32 * huge_page_bytes;
 
 // The rows of a panel that a transposition fills at a time, so that they stay in the L1 cache.

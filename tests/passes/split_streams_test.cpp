@@ -11,7 +11,7 @@ std::string split(std::string_view program) {
   return text::print(*passes::run(*text::parse(program), names, {}, {.split = 4}));
 }
 
-auto loops_in(const std::string& text) { return occurrences(text, "stream_for"); }
+auto loops_in(const std::string& text) { return test::occurrences(text, "stream_for"); }
 
 TEST_CASE("operations that split alike share a loop, which frees their shard") {
   const std::string text = split(R"(func @f(%x: f32[B, 8], %u: f32[8, 16], %v: f32[16, 4]) {

@@ -33,7 +33,7 @@ def test_a_negated_view_is_never_read_as_it_lies(door):
     assert_close(compiled(x, x + 1), 2 * x + 1)
     try:
         result = compiled(torch._neg_view(x), x + 1)
-    except hostjit.ArgumentError as error:
+    except hostjit.Error as error:
         assert "negative bit" in str(error)
     else:
         assert_close(result, torch.ones(4))

@@ -1,7 +1,11 @@
 """Calling a module through `from_torch`, and what it refuses."""
 
+import contextlib
+import copy
+import gc
 import inspect
 import sys
+import weakref
 from collections import namedtuple
 
 import pytest
@@ -257,3 +261,26 @@ def test_a_saved_signature_that_makes_no_sense_is_refused(tmp_path, old, new, me
     with pytest.raises(hostjit.ProgramError, match=message):
         hostjit.load(path)
     assert "this" not in sys.modules
+
+
+def test_a_compiled_module_is_an_ordinary_callable():
+    x = torch.arange(3.0)
+    compiled = hostjit.from_torch(torch.nn.ReLU(), (x,))
+    assert str(inspect.signature(compiled)) == "(*args, **kwargs)"
+    assert copy.copy(compiled)(x - 1).tolist() == [0, 0, 1]
+
+
+def test_a_failed_call_lets_go_of_its_arguments_at_once():
+    compiled = hostjit.from_torch(torch.nn.ReLU(), (torch.ones(3),))
+
+    def fail():
+        wrong = torch.ones(4)
+        with contextlib.suppress(hostjit.ArgumentError):
+            compiled(wrong)
+        return weakref.ref(wrong)
+
+    gc.disable()
+    try:
+        assert fail()() is None
+    finally:
+        gc.enable()

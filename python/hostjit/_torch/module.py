@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
@@ -41,6 +41,7 @@ class CompiledModule(_native.Shortcut):
         "_lock",
         "_result_count",
     )
+    __signature__ = inspect.signature(lambda *args, **kwargs: None)
 
     def __init__(
         self,
@@ -48,13 +49,14 @@ class CompiledModule(_native.Shortcut):
         interface: Interface,
         buffers: dict[str, torch.Tensor],
         initial: dict[str, torch.Tensor] | None = None,
+        lock: "threading.Lock | None" = None,
     ) -> None:
         super().__init__()
         self._function = function
         self._interface = interface
         self._buffers = buffers
         self._initial = copy.deepcopy(buffers) if initial is None else initial
-        self._lock = threading.Lock()
+        self._lock = lock or threading.Lock()
         self._invoke = _with_buffers(function, tuple(buffers.values()), self._lock)
         if interface.contiguity:
             self._invoke = _with_layouts_checked(self._invoke, interface.contiguity)
@@ -76,14 +78,20 @@ class CompiledModule(_native.Shortcut):
         try:
             results = self._invoke(*args)
         except RunError as error:
-            self._reraise(error)
+            self._blame_arguments(error)
+            raise
         return results if self._is_result_flat else self._rebuild(results, given)
 
     @staticmethod
-    def _reraise(error: BaseException) -> NoReturn:
+    def _blame_arguments(error: BaseException) -> None:
         if isinstance(error, RunError) and guards.COMPLAINT in str(error):
             raise ArgumentError(str(error)) from None
-        raise error
+
+    def __copy__(self) -> "CompiledModule":
+        """It shares the buffers, unlike a clone."""
+        return CompiledModule(
+            self._function, self._interface, self._buffers, self._initial, self._lock
+        )
 
     def stats(self) -> "_native.Stats":
         """Figures of the compilation, and of this thread's last call."""
