@@ -255,14 +255,36 @@ Value* KernelFrame::load(const Access& access, Value* address) {
       return builder.CreateMaskedLoad(vector, address, any_alignment, mask(element),
                                       llvm::Constant::getNullValue(vector));
     }
-    // Reading the buffer as a vector would wait for the stores to it.
+    const auto staged = [&]() -> Value* {
+      copy_lanes(element, address, stride, staging_buffer(), size(1));
+      return builder.CreateAlignedLoad(vector, staging_buffer(), any_alignment);
+    };
+    // Reading the buffer as a vector waits for the stores to it, so it is not for the usual case.
     if (const auto count = known_integer(active_lanes_); count && *count <= max_inserted_lanes) {
       return load_lanes(element, address, stride, *count);
     }
-    copy_lanes(element, address, stride, staging_buffer(), size(1));
-    return builder.CreateAlignedLoad(vector, staging_buffer(), any_alignment);
+    const bool is_strided = known_integer(stride).value_or(kernel.transposes ? 0 : 1) != 1;
+    if (!is_strided) {
+      return staged();
+    }
+    return emit_choice(
+        builder, is_full(), [&] { return load_lanes(element, address, stride, schedule.lanes); },
+        staged);
   };
   return from_memory(builder, dtype, emit_choice(builder, is_whole(stride), whole, in_part));
+}
+
+Value* KernelFrame::gather(const Access& access, Value* address, Value* offsets) {
+  const DType dtype = access.tensor->type.dtype;
+  llvm::Type* element = memory_type(builder.getContext(), dtype);
+  if (const ir::Size stride = access.strides[schedule.vector_axis]; stride != 0) {
+    offsets = builder.CreateAdd(
+        offsets, builder.CreateMul(lane_numbers(builder.getInt64Ty()), splat(size(stride))));
+  }
+  // Idle lanes read too: where LLVM has no gather instruction, a mask would cost a branch a lane.
+  Value* places = builder.CreateGEP(element, address, where_active(offsets, splat(size(0))));
+  return from_memory(builder, dtype,
+                     builder.CreateMaskedGather(vector_of(element), places, any_alignment));
 }
 
 void KernelFrame::store(const Access& access, Value* place, Value* value) {

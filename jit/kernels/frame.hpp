@@ -54,6 +54,8 @@ class KernelFrame {
   llvm::Value* address(const kernel::Access& access);
   // These touch no memory beyond the active lanes.
   llvm::Value* load(const kernel::Access& access, llvm::Value* address);
+  // Each lane lies that many elements further on. The first must be in the tensor without that.
+  llvm::Value* gather(const kernel::Access& access, llvm::Value* address, llvm::Value* offsets);
   void store(const kernel::Access& access, llvm::Value* place, llvm::Value* value);
   void prefetch_next_row(const kernel::Access& access);
 

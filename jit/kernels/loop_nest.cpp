@@ -6,6 +6,7 @@
 #include "jit/kernels/chunks.hpp"
 #include "jit/kernels/control.hpp"
 #include "jit/kernels/elements.hpp"
+#include "jit/kernels/lookups.hpp"
 #include "jit/kernels/product_blocks.hpp"
 #include "jit/kernels/reductions.hpp"
 
@@ -289,7 +290,7 @@ class LoopNest {
   void store(std::span<const std::size_t> stores) {
     for (const std::size_t index : stores) {
       const kernel::Store& store = kernel_.stores[index];
-      Value* place = looked_up(store.access, store.lookups, store.indices);
+      Value* place = look_up(frame_, store.access, store.lookups, values_of(store.indices));
       Value* value = scope_.values[store.value];
       frame_.store(store.access, place,
                    store.accumulates ? added_to_element(store.access, place, value) : value);
@@ -335,7 +336,7 @@ class LoopNest {
       case Node::Kind::position:
         return frame_.position(node.access);
       case Node::Kind::load:
-        return frame_.load(node.access, looked_up(node.access, node.lookups, node.operands));
+        return load_looked_up(frame_, node.access, node.lookups, values_of(node.operands));
       case Node::Kind::cast:
         return emit_cast(builder_, scope_.values[node.operands[0]],
                          kernel_.nodes[node.operands[0]].dtype, node.dtype,
@@ -353,24 +354,12 @@ class LoopNest {
     }
   }
 
-  // The schedule sees to it that indices are scalars.
-  Value* looked_up(const kernel::Access& access, std::span<const kernel::Lookup> lookups,
-                   std::span<const NodeId> indices) {
-    llvm::Type* element = memory_type(builder_.getContext(), access.tensor->type.dtype);
-    Value* address = frame_.address(access);
-    for (std::size_t position = 0; position < lookups.size(); ++position) {
-      const kernel::Lookup& lookup = lookups[position];
-      Value* bound = frame_.size(lookup.bound);
-      Value* index = scope_.values[indices[position]];
-      if (lookup.wraps) {
-        Value* is_negative = builder_.CreateIsNeg(index);
-        index = builder_.CreateSelect(is_negative, builder_.CreateAdd(index, bound), index);
-      }
-      frame_.fail_if(builder_.CreateICmpUGE(index, bound), runtime::index_out_of_range);
-      address = builder_.CreateGEP(element, address,
-                                   multiply_indices(builder_, index, frame_.size(lookup.stride)));
+  Carried values_of(std::span<const NodeId> nodes) const {
+    Carried values;
+    for (const NodeId id : nodes) {
+      values.push_back(scope_.values[id]);
     }
-    return address;
+    return values;
   }
 
   Carried operands_of(const Node& node) {

@@ -275,14 +275,14 @@ void multiply_by_bands(const Product<T>& product) {
   }
 }
 
-// With both sides long, packing a too pays for itself.
+// With both sides long and more than a few terms, packing a too pays for itself.
 template <typename T>
 bool suits_panels(const Product<T>& product) {
   const auto& [a, b, c] = product;
   const std::int64_t least_side = std::min(c.rows, c.columns);
   return a.column_stride == 1 && c.column_stride == 1 &&
          (b.row_stride == 1 || b.column_stride == 1) && least_side > max_banded_rows &&
-         least_side <= max_block_rows && has_best_tiles();
+         (least_side <= max_block_rows || b.rows <= max_vector_terms) && has_best_tiles();
 }
 
 template <typename T>

@@ -9,6 +9,10 @@ namespace {
 using ir::Category;
 using ir::Opcode;
 
+// A panel of so few columns is nearly all padding, and dot products are several times as fast.
+constexpr std::int64_t max_narrow_columns = 2;
+constexpr std::int64_t least_dot_product_depth = 64;
+
 bool has(const std::vector<int>& axes, int axis) { return std::ranges::count(axes, axis) > 0; }
 
 // `map`, less the dimensions in which `type` has the constant size 1. Aligned at the end.
@@ -60,16 +64,30 @@ bool is_addressed(const ir::Operation& operation, std::size_t operand) {
   return (gathers && operand == 0) || operation.category() == Category::matrix;
 }
 
-}  // namespace
-
 bool can_be_packed(const ir::Value& weight) {
   return weight.is(Opcode::constant) && weight.type.rank() == 2 &&
          weight.type.element_count() != 0 &&
          (weight.type.dtype == DType::f32 || weight.type.dtype == DType::f64);
 }
 
+}  // namespace
+
+bool is_worth_packing(const ir::Value& weight, bool transposed) {
+  if (!can_be_packed(weight)) {
+    return false;
+  }
+  const std::int64_t columns = weight.type.shape[transposed ? 0 : 1].constant().value_or(0);
+  const std::int64_t depth = weight.type.shape[transposed ? 1 : 0].constant().value_or(0);
+  return depth < least_dot_product_depth || columns > (transposed ? max_narrow_columns : 1);
+}
+
 bool is_packed_product(const ir::Operation& operation) {
-  return operation.category() == Category::matrix && can_be_packed(*operation.operands[1]) &&
+  if (operation.category() != Category::matrix) {
+    return false;
+  }
+  const ir::Value& weight = *operation.operands[1];
+  return (operation.is_grouped() ? can_be_packed(weight)
+                                 : is_worth_packing(weight, operation.opcode == Opcode::linear)) &&
          (!operation.get<bool>("flatten") ||
           (operation.operands[0]->type.shape.end() - 2)->constant().value_or(0) > 0);
 }

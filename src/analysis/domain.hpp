@@ -14,8 +14,9 @@ using AxisMap = std::vector<int>;
 // A dimension of constant size 1, or one that an index operand or a product's inner loop addresses.
 inline constexpr int no_axis = -1;
 
-// Whether it is a constant f32 or f64 matrix that has elements.
-bool can_be_packed(const ir::Value& weight);
+// Whether it is a constant f32 or f64 matrix that has elements, and is not so narrow that dot
+// products beat tiles. If `transposed`, it is [columns, depth].
+bool is_worth_packing(const ir::Value& weight, bool transposed);
 
 // Whether this is a `matmul` or `linear` by such a weight, which kernels compute from a packed
 // copy. Other products go to BLAS.

@@ -33,13 +33,9 @@ std::int64_t cost(const Node& node) {
   return node.kind == Kind::element && ir::info(node.opcode).expensive ? expensive_cost : 1;
 }
 
-// Whether it takes a loop, a division or an address for each element, so that vectors would only
-// make the code longer.
+// Whether it takes a loop or a division for each element, so that vectors would only make the code
+// longer.
 bool needs_single_lane(const Kernel& kernel, const Node& node, Axis axis) {
-  if (node.kind == Kind::load) {
-    return std::ranges::any_of(
-        node.operands, [&](NodeId index) { return contains(kernel.nodes[index].axes, axis); });
-  }
   if (node.kind == Kind::scan) {
     return axis >= kernel.kept_count;
   }

@@ -191,7 +191,7 @@ class Simplifier : public Rewriter {
       return;
     }
     const Operation& permute = *spec.operands[1]->producer;
-    if (analysis::can_be_packed(*permute.operands[0]) &&
+    if (analysis::is_worth_packing(*permute.operands[0], spec.opcode == Opcode::matmul) &&
         permute.get<std::vector<Size>>("dims") == std::vector<Size>{1, 0} &&
         permute.requirements.empty()) {
       spec.opcode = spec.opcode == Opcode::matmul ? Opcode::linear : Opcode::matmul;

@@ -5,6 +5,7 @@ import timm
 import torch
 import transformers
 
+import hostjit
 import real_models
 
 WIDTHS = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 48}
@@ -145,3 +146,12 @@ def test_weights_that_a_checkpoint_left_misaligned(door):
         {name: misaligned(it) for name, it in model.state_dict().items()}, assign=True
     )
     assert real_models.compare(door, model, {"input": torch.randn(2, 4)}) <= real_models.TOLERANCE
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+def test_recurrent_modules(kind):
+    torch.manual_seed(0)
+    module, x = kind(5, 7, num_layers=2, bidirectional=True).eval(), torch.randn(4, 3, 5)
+    with torch.no_grad():
+        torch.testing.assert_close(hostjit.from_torch(module, (x,))(x), module(x))
+    assert torch.backends.mkldnn.enabled

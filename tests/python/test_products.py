@@ -77,3 +77,9 @@ def test_the_last_columns_of_a_row_leave_their_neighbours_alone(columns):
     hostjit.compile(text, weights={"w": weight})(x, wide)
     np.testing.assert_array_equal(wide[:, :columns], x @ weight.T)
     assert (wide[:, columns:] == 99).all()
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_a_narrow_weight(columns):
+    weight, x = integers((columns, 300), "f32"), integers((203, 300), "f32")
+    np.testing.assert_array_equal(linear("f32", ["B", 300], weight)(x), np.maximum(x @ weight.T, 0))

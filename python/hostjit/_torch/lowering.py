@@ -37,6 +37,7 @@ def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
         enable_python_dispatcher(),
         torch.fx.traceback.preserve_node_meta(),
         _keeping_whole(),
+        _without_onednn(),
     ):
         module: GraphModule = make_fx(function, _in_place_forms() | decompositions())(*examples)
     _forget_changes_of_shape(module.graph)
@@ -80,6 +81,17 @@ def _keeping_whole() -> Iterator[None]:
         kept = [it for it in kept if has_rule(it.name(), f"Autocast{device}")]
     with _override_composite_implicit_decomp(dict.fromkeys(kept, _special_op_to_preserve_cia)):
         yield
+
+
+@contextlib.contextmanager
+def _without_onednn() -> Iterator[None]:
+    """With it, PyTorch turns an LSTM into calls of that library and not into products."""
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 @functools.cache
