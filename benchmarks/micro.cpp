@@ -201,7 +201,8 @@ void chain_by_hand(State& state, const char* step) {
   const jit::Code code(*lowered, AllocaLowering::automatic);
   const runtime::Kernel kernel = code.kernel(std::ranges::max(code.interface().kernel_names));
   // An item is two vectors.
-  const std::int64_t items = std::max<std::int64_t>(state.range(0) / (sizeof(Lanes) / 2), 1);
+  const std::int64_t items =
+      std::max<std::int64_t>(state.range(0) / std::int64_t{sizeof(Lanes) / 2}, 1);
   const std::array temporaries{chain.x.clone(), chain.x.clone()};
   const auto call = [&] {
     std::vector<float> result(static_cast<std::size_t>(state.range(0)));

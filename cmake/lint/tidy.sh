@@ -15,7 +15,7 @@ fi
 
 case $1 in
   # These need OpenMP, other instructions, or Python.h first. clang does not have GCC's omp.h.
-  runtime/cpu/* | tests/runtime/* | python/*) flags=() ;;
+  benchmarks/micro.cpp | runtime/cpu/* | tests/runtime/* | python/*) flags=() ;;
   jit/* | tests/jit/*) flags+=(-include-pch "$PWD/build/release/llvm.pch") ;;
   *) flags+=(-include-pch "$PWD/build/release/standard.pch") ;;
 esac

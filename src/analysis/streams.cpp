@@ -143,6 +143,12 @@ class Iterations {
           !std::ranges::all_of(view->type.strides, fixed)) {
         return false;
       }
+      // The only shard, or one of an empty tensor, is still one iteration's own.
+      bool is_chosen = false;
+      for_each_written_size(*view->producer, [&](Size size) { is_chosen |= !fixed(size); });
+      if (is_chosen) {
+        return false;
+      }
     }
     return true;
   }

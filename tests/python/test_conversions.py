@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import doors
 import hostjit
 from oracle import random
 from workloads import Function
@@ -175,3 +176,12 @@ def test_a_copy_does_not_alias_the_argument():
     for result in hostjit.from_torch(function, (x,))(x):
         assert result.tolist() == [1, 1, 1]
         result.zero_()
+
+
+@pytest.mark.parametrize("shape", [(3, 0), (0, 2, 3)])
+def test_the_greatest_distance_between_empty_tensors(shape):
+    def distances(a, b):
+        return torch.cdist(a, b, p=float("inf"))
+
+    x = torch.ones(shape)
+    torch.testing.assert_close(doors.backend(distances)(x, x + 1), distances(x, x + 1))

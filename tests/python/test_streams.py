@@ -35,6 +35,12 @@ def loop(body, head="range(0, 4, 1)", before=""):
     ("body", "head", "rows"),
     [
         ("%a = shard(%y, dim=0, index=%i, count=3)", "range(0, 3, 1)", slice(None)),
+        ("%a = shard(%y, dim=0, index=%i, count=1)", "range(0, 1, 1)", slice(None)),
+        (
+            "%none = slice(%y, dim=0, stop=0)\n%a = shard(%none, dim=0, index=%i, count=3)",
+            "range(0, 3, 1)",
+            slice(0),
+        ),
         ("%a = shard(%y, dim=0, index=3 - %i, count=4)", "range(3, 1, -1)", slice(0, 4)),
         ("%a = select(%y, dim=0, index=2*%i + 1)", "range(0, 4, 1)", slice(1, 8, 2)),
         ("%a = slice(%y, dim=0, start=%i, stop=%i + 3)", "range(0, 8, 3)", slice(None)),

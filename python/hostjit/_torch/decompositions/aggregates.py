@@ -10,7 +10,8 @@ from hostjit._torch.decompositions.table import decomposes
 
 def _lengths(differences: Tensor, order: float) -> Any:
     # Over no coordinates every distance is 0, while the greatest of them would be an error.
-    return torch.linalg.vector_norm(differences, 1 if differences.shape[-1] == 0 else order, -1)
+    # Tracing raises it for any empty tensor.
+    return torch.linalg.vector_norm(differences, 1 if differences.numel() == 0 else order, -1)
 
 
 @decomposes("_cdist_forward")
