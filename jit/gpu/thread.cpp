@@ -152,28 +152,7 @@ void Thread::when(Value* condition, llvm::function_ref<void()> body) {
 }
 
 Carried Thread::values_when(Value* condition, llvm::function_ref<Carried()> body) {
-  if (condition == builder.getTrue()) {
-    return body();
-  }
-  BasicBlock* before = builder.GetInsertBlock();
-  BasicBlock* then = new_block(builder, "then");
-  BasicBlock* after = BasicBlock::Create(builder.getContext(), "after");
-  builder.CreateCondBr(condition, then, after);
-  builder.SetInsertPoint(then);
-  Carried values = body();
-  then = builder.GetInsertBlock();
-  builder.CreateBr(after);
-  after->insertInto(function_);
-  builder.SetInsertPoint(after);
-  for (Value*& value : values) {
-    if (!llvm::isa<llvm::Constant>(value)) {
-      llvm::PHINode* joined = builder.CreatePHI(value->getType(), 2);
-      joined->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
-      joined->addIncoming(value, then);
-      value = joined;
-    }
-  }
-  return values;
+  return jit::values_when(builder, condition, body);
 }
 
 void Thread::loop(Value* start, Value* stop, Value* step, llvm::function_ref<void(Value*)> body) {

@@ -108,20 +108,27 @@ void for_each_point(IRBuilder<>& builder, const Carried& extents, Value* first, 
             });
 }
 
-Carried emit_if(IRBuilder<>& builder, Value* condition, const Carried& otherwise,
-                llvm::function_ref<Carried()> body) {
+Carried values_when(IRBuilder<>& builder, Value* condition, llvm::function_ref<Carried()> body) {
+  if (condition == builder.getTrue()) {
+    return body();
+  }
   BasicBlock* before = builder.GetInsertBlock();
-  BasicBlock* taken = new_block(builder, "taken");
-  BasicBlock* after = BasicBlock::Create(builder.getContext(), "joined");
-  builder.CreateCondBr(condition, taken, after);
-  builder.SetInsertPoint(taken);
+  BasicBlock* then = new_block(builder, "then");
+  BasicBlock* after = BasicBlock::Create(builder.getContext(), "after");
+  builder.CreateCondBr(condition, then, after);
+  builder.SetInsertPoint(then);
   Carried values = body();
-  taken = builder.GetInsertBlock();
+  then = builder.GetInsertBlock();
   builder.CreateBr(after);
   after->insertInto(before->getParent());
   builder.SetInsertPoint(after);
-  for (std::size_t position = 0; position < values.size(); ++position) {
-    values[position] = join(builder, otherwise[position], before, values[position], taken);
+  for (Value*& value : values) {
+    if (!llvm::isa<llvm::Constant>(value)) {
+      llvm::PHINode* joined = builder.CreatePHI(value->getType(), 2);
+      joined->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
+      joined->addIncoming(value, then);
+      value = joined;
+    }
   }
   return values;
 }

@@ -47,9 +47,9 @@ llvm::Value* divide_up(llvm::IRBuilder<>& builder, llvm::Value* dividend, llvm::
 // The row-major coordinates of `index`, which is below the product of `extents`.
 Carried split_index(llvm::IRBuilder<>& builder, llvm::Value* index, const Carried& extents);
 
-// What `body` gives if the `i1` is set.
-Carried emit_if(llvm::IRBuilder<>& builder, llvm::Value* condition, const Carried& otherwise,
-                llvm::function_ref<Carried()> body);
+// What `body` gives if the `i1` is set, or else zeros. Constants pass as they are.
+Carried values_when(llvm::IRBuilder<>& builder, llvm::Value* condition,
+                    llvm::function_ref<Carried()> body);
 
 // A loop over a range of the points of a grid, which gives the body the number and the coordinates
 // of each. Only the first costs divisions.

@@ -109,8 +109,7 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
     return next;
   };
   Value* zero = builder.getInt64(0);
-  Carried sums(places.size(), llvm::Constant::getNullValue(vector));
-  sums = emit_if(builder, builder.CreateIsNotNull(operands.level), sums, [&] {
+  Carried sums = values_when(builder, builder.CreateIsNotNull(operands.level), [&] {
     Carried earlier;
     for (Value* place : places) {
       earlier.push_back(builder.CreateLoad(vector, place));
