@@ -1,11 +1,11 @@
 """The ways to run a workload, each with its best settings."""
 
-import functools
 import pkgutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -97,7 +97,6 @@ HOSTJIT = (
     "hostjit._torch.backend:compile_graph",
     "hostjit._torch.native:compile_text",
 )
-partial = functools.partial
 
 ENGINES = {
     "hostjit": Engine("hostjit", partial(from_torch, engine="jit"), HOSTJIT, is_peer=False),

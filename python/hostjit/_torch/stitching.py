@@ -96,11 +96,12 @@ class _Stitcher:
             else self.read(node)
             for node in stretch.arguments
         ]
+        # The closure outlives this call, and must not keep the graph alive.
+        text, is_guarded = imported.text, self.is_guarded
 
         def compile_with(given: Mapping[str, torch.Tensor]) -> Callable[..., Any]:
             return native.compile_part(text, {**constants, **given}, options, is_guarded)
 
-        text, is_guarded = imported.text, self.is_guarded
         if frozen:
             function = native.specialised(compile_with, list(frozen))
             arguments.insert(0, tuple(frozen.values()))

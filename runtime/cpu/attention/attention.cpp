@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/attention/head.hpp"
 #include "runtime/cpu/parallel.hpp"
+#include "runtime/cpu/product.hpp"
 
 namespace hostjit::runtime {
 namespace attention {
@@ -21,7 +22,7 @@ auto choose_kernel() {
       __builtin_cpu_supports("avx512vl")) {
     return attend_with_avx512;
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (has_avx2()) {
     return attend_with_avx2;
   }
 #endif
