@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -131,9 +130,8 @@ std::optional<Outputs> fetch(const fs::path& path, const std::string& key, std::
   return outputs;
 }
 
-// Removes the entries used least recently, and old drafts. Gives how many blocks are left.
+// Removes the entries used least recently, and abandoned drafts. Gives how many blocks are left.
 std::uintmax_t evict(const fs::path& folder, std::uintmax_t kept_blocks) {
-  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
   std::vector<std::tuple<fs::file_time_type, fs::path, std::uintmax_t>> entries;
   std::uintmax_t total = 0;
   for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
@@ -144,8 +142,8 @@ std::uintmax_t evict(const fs::path& folder, std::uintmax_t kept_blocks) {
     if (!gone && file.path().extension() == entry_extension) {
       entries.emplace_back(used, file.path(), blocks);
       total += blocks;
-    } else if (!gone && DraftFile::is_draft(file.path()) && used < long_ago) {
-      unlink(file.path().c_str());
+    } else {
+      DraftFile::remove_if_abandoned(file.path());
     }
   }
   std::ranges::sort(entries);

@@ -8,6 +8,7 @@
 #include <llvm/Transforms/Utils/Cloning.h>
 
 #include <stdexcept>
+#include <tuple>
 
 #include "base/log.hpp"
 #include "jit/cpu_kernels.hpp"
@@ -15,6 +16,7 @@
 #include "jit/host/lowering.hpp"
 #include "jit/objects.hpp"
 #include "jit/session.hpp"
+#include "runtime/exit.hpp"
 
 namespace hostjit::jit {
 namespace {
@@ -60,33 +62,45 @@ class Modules {
 }  // namespace
 
 Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu_architecture,
-           int threads, bool is_observed)
-    : objects_(std::make_unique<LoadedObjects>()) {
+           int threads, bool is_observed) {
+  const runtime::ExitDelay delay;
+  delay.require();
+  auto objects = std::make_unique<LoadedObjects>();
   interface_.is_observed = is_observed;
   PhaseTimer timer;
   Modules modules(function, alloca_lowering, gpu_architecture, interface_);
   timer.lap("emit LLVM IR and pack weights");
   for (const std::string& object : make_objects(modules.host, modules.host_effort, modules.kernels,
                                                 modules.kernel_generator, threads)) {
-    objects_->add(llvm::MemoryBuffer::getMemBufferCopy(object));
+    objects->add(llvm::MemoryBuffer::getMemBufferCopy(object));
   }
   timer.lap("generate code");
   if (interface_.kernel_count > 0 && modules.gpu != nullptr) {
     interface_.ptx = modules.gpu->ptx();
     timer.lap("generate PTX");
   }
-  entry_ = reinterpret_cast<runtime::Entry>(objects_->address_of(entry_symbol));
+  entry_ = reinterpret_cast<runtime::Entry>(objects->address_of(entry_symbol));
+  objects_ = std::move(objects);
   timer.lap("link");
 }
 
-Code::~Code() = default;
+Code::~Code() {
+  const runtime::ExitDelay delay;
+  const std::unique_ptr<LoadedObjects> unloaded = delay ? std::move(objects_) : nullptr;
+  // Otherwise they go with the process.
+  std::ignore = objects_.release();
+}
 
 runtime::Kernel Code::kernel(const std::string& name) const {
+  const runtime::ExitDelay delay;
+  delay.require();
   return reinterpret_cast<runtime::Kernel>(objects_->address_of(name));
 }
 
 std::string emit(const ir::Function& function, AllocaLowering alloca_lowering, CodeFormat format,
                  int gpu_architecture) {
+  const runtime::ExitDelay delay;
+  delay.require();
   Interface interface;
   Modules modules(function, alloca_lowering, gpu_architecture, interface);
   modules.verify();

@@ -27,6 +27,7 @@ namespace {
 constexpr std::size_t least_split_instructions = 1200;
 constexpr std::size_t least_part_instructions = 400;
 constexpr std::size_t most_parts = 16;
+constexpr std::int64_t work_per_object = std::int64_t{1} << 24;
 
 using Part = std::vector<std::string>;  // the names of its functions
 
@@ -96,7 +97,7 @@ Outputs make_each(std::size_t count, int threads,
   runtime::Context context;
   context.threads =
       std::min(threads > 0 ? threads : budget, claim.share_of(std::max(threads, budget)));
-  runtime::parallel_for(context, std::ssize(objects), runtime::min_parallel_work,
+  runtime::parallel_for(context, std::ssize(objects), work_per_object,
                         [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
                           for (std::size_t index = next++; index < count; index = next++) {
                             try {

@@ -28,6 +28,9 @@ using Kernel = std::int32_t (*)(const std::int64_t* arguments, std::int64_t begi
 // one element in cache, 0.1 ns. Fork and join measured 1.3 us; two threads win from 50,000 units.
 inline constexpr std::int64_t min_parallel_work = 1 << 16;
 
+// Between kernels, a call looks whether it must end once it has done this much work: a millisecond.
+inline constexpr std::int64_t work_between_polls = 1 << 23;
+
 // The stack that allocas may take in one call. Larger ones go to the heap.
 inline constexpr std::int64_t stack_budget = std::int64_t{64} << 10;
 
@@ -47,6 +50,8 @@ struct Context {
   // In the body of one: the iteration, counted from zero, and on the CPU the loop's shared state.
   std::uint64_t trip = 0;
   Overlap* overlap = nullptr;
+  // What `hostjit_parallel_for` has run since the last `hostjit_poll`.
+  std::int64_t unpolled_work = 0;
   // The bytes of allocas, now and at most.
   std::int64_t stack_bytes = 0;
   std::int64_t stack_peak = 0;
@@ -68,7 +73,7 @@ inline constexpr std::int32_t lanes_failed = -1;
 extern "C" {
 
 // Runs `body` for each trip of a `stream_for`, with a context of its own. Returns what the earliest
-// failing trip did, or `lanes_failed` if the loop could not be set up or joined.
+// failing trip did, or `lanes_failed` if the loop could not be set up or joined, or was stopped.
 std::int32_t hostjit_stream_for(Context* context, Part body, std::uint64_t trips);
 // These bracket what the trips do in order. The first returns nonzero if an earlier trip has
 // failed.

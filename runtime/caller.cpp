@@ -30,8 +30,14 @@ std::int32_t ask(Context& context, const Request& request) {
 }  // namespace
 
 std::int32_t hostjit_poll(Context* context, Place place) {
-  return context->caller != nullptr ? ask(*context, [&](Caller& caller) { caller.poll(place); })
-                                    : 0;
+  context->unpolled_work = 0;
+  if (context->caller == nullptr) {
+    return 0;
+  }
+  return ask(*context, [&](Caller& caller) {
+    const auto look = [&] { caller.poll(place); };
+    context->overlap != nullptr ? context->overlap->poll(context->trip, look) : look();
+  });
 }
 
 std::int32_t hostjit_observe(Context* context, std::int64_t operation, const std::int64_t* words) {

@@ -9,6 +9,7 @@
 
 #include "runtime/cpu/blas.hpp"
 #include "runtime/cpu/threads.hpp"
+#include "runtime/exit.hpp"
 #include "runtime/idle_workspaces.hpp"
 
 namespace hostjit::runtime {
@@ -54,6 +55,7 @@ void in_child() {
   process().gate = Process().gate;
   ++process().generation;
   forget_parent_threads();
+  forget_parent_exit_delays();
 }
 
 }  // namespace

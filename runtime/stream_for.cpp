@@ -27,7 +27,7 @@ class Lanes {
     for (const Context& lane : contexts_) {
       const Usage usage = lane.workspace->end_call();
       total = {total.allocations + usage.allocations, total.peak_bytes + usage.peak_bytes,
-               total.leaked_bytes + usage.leaked_bytes};
+               total.leaked_bytes + usage.leaked_bytes, total.lost_bytes + usage.lost_bytes};
       stack_bytes += lane.stack_peak - call_.stack_bytes;
     }
     call_.workspace->charge_lanes(total);
@@ -62,7 +62,11 @@ class Lanes {
 
 std::int32_t run_tasks(Context& call, Part body, std::uint64_t trips) {
   const std::size_t count = Overlap::lanes_for(call, trips);
-  Overlap overlap;
+  Overlap overlap([&] {
+    if (call.caller != nullptr) {
+      call.caller->poll({});
+    }
+  });
   Lanes lanes(call);
   for (std::size_t lane = 0; lane < count; ++lane) {
     lanes.add(call.workspace->lane(lane), count).overlap = &overlap;
@@ -115,6 +119,9 @@ std::int32_t hostjit_stream_for(Context* context, Part body, std::uint64_t trips
     return context->gpu.queue != nullptr ? run_on_streams(*context, body, trips)
                                          : run_tasks(*context, body, trips);
   } catch (const std::bad_alloc&) {
+    return lanes_failed;
+  } catch (...) {
+    context->caller->failure = std::current_exception();
     return lanes_failed;
   }
 }

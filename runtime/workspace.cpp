@@ -90,14 +90,14 @@ void* nowhere() {
 
 Workspace::~Workspace() {
   drain_pool();
-  give_back(allocator_.get(), arena_, arena_capacity_);
+  return_to_allocator(arena_, arena_capacity_);
 }
 
 std::int64_t* Workspace::begin_call(std::size_t frame_words, std::optional<std::int64_t> limit) {
   frame_.assign(frame_words, 0);
   limit_ = limit;
   refused_bytes_.reset();
-  arena_bytes_ = live_bytes_ = requests_ = leaked_by_lanes_ = start_.peak = 0;
+  arena_bytes_ = live_bytes_ = requests_ = leaked_by_lanes_ = lost_by_lanes_ = start_.peak = 0;
   released_twice_ = false;
   return frame_.data();
 }
@@ -116,6 +116,7 @@ Usage Workspace::end_call() {
   }
   usage.allocations = std::max<std::int64_t>(usage.allocations, 0);
   usage.peak_bytes += arena_bytes_;
+  usage.lost_bytes = owed_bytes_ - arena_capacity_ - pool_bytes_ + lost_by_lanes_;
   return usage;
 }
 
@@ -141,6 +142,7 @@ std::optional<std::int64_t> Workspace::share_of_limit(std::int64_t lanes) const 
 void Workspace::charge_lanes(const Usage& usage) {
   requests_ += usage.allocations;
   leaked_by_lanes_ += usage.leaked_bytes;
+  lost_by_lanes_ += usage.lost_bytes;
   youngest_->peak = std::max(youngest_->peak, live_bytes_ + usage.peak_bytes);
 }
 
@@ -165,8 +167,15 @@ void* Workspace::request(std::int64_t capacity) {
   }
   ++requests_;
   const auto bytes = static_cast<std::size_t>(capacity);
-  return allocator_ != nullptr ? allocator_->allocate({bytes, buffer_alignment})
-                               : allocate_from_library(capacity);
+  void* memory = allocator_ != nullptr ? allocator_->allocate({bytes, buffer_alignment})
+                                       : allocate_from_library(capacity);
+  owed_bytes_ += memory != nullptr ? capacity : 0;
+  return memory;
+}
+
+void Workspace::return_to_allocator(void* memory, std::int64_t capacity) {
+  give_back(allocator_.get(), memory, capacity);
+  owed_bytes_ -= capacity;
 }
 
 void* Workspace::arena(std::int64_t bytes, std::int64_t result_bytes) {
@@ -175,7 +184,7 @@ void* Workspace::arena(std::int64_t bytes, std::int64_t result_bytes) {
     return nullptr;
   }
   if (bytes > arena_capacity_ || arena_ == nullptr) {
-    give_back(allocator_.get(), arena_, arena_capacity_);
+    return_to_allocator(arena_, arena_capacity_);
     const std::int64_t capacity = round_up(bytes, buffer_alignment);
     arena_ = request(capacity);
     arena_capacity_ = arena_ != nullptr ? capacity : 0;
@@ -245,7 +254,7 @@ void Workspace::retire(Block& block) {
     pool_bytes_ += block.capacity;
     return;
   } else {
-    give_back(allocator_.get(), block.data, block.capacity);
+    return_to_allocator(block.data, block.capacity);
   }
   block.older = std::exchange(spare_records_, &block);
 }
@@ -265,6 +274,7 @@ const std::shared_ptr<void>& Workspace::hand_over(Block& block) {
     owner->data = block.data;
     owner->capacity = block.capacity;
     block.owner = std::shared_ptr<void>(owner, block.data);
+    owed_bytes_ -= block.capacity;
   }
   return block.owner;
 }
@@ -273,7 +283,7 @@ void Workspace::drain_pool() {
   for (Block*& idle : pool_) {
     while (idle != nullptr) {
       Block* block = std::exchange(idle, idle->older);
-      give_back(allocator_.get(), block->data, block->capacity);
+      return_to_allocator(block->data, block->capacity);
       block->older = std::exchange(spare_records_, block);
     }
   }

@@ -30,7 +30,8 @@ struct Block {
 struct Usage {
   std::int64_t allocations = 0;
   std::int64_t peak_bytes = 0;
-  std::int64_t leaked_bytes = 0;
+  std::int64_t leaked_bytes = 0;  // of blocks that the code did not release
+  std::int64_t lost_bytes = 0;    // that the allocator gave, and that nothing holds any more
 };
 
 class Workspace {
@@ -74,6 +75,7 @@ class Workspace {
 
   bool within_limit(std::int64_t more);
   void* request(std::int64_t capacity);
+  void return_to_allocator(void* memory, std::int64_t capacity);
   Block* new_block(std::int64_t capacity, bool pooled);
   void drain_pool();
   void retire(Block& block);
@@ -86,6 +88,7 @@ class Workspace {
   Block* spare_records_ = nullptr;              // linked by `older`
   std::array<Block*, size_classes> pool_ = {};  // likewise
   std::int64_t pool_bytes_ = 0;
+  std::int64_t owed_bytes_ = 0;  // to the allocator; a result owes its own
 
   std::vector<std::unique_ptr<Workspace>> lanes_;
 
@@ -97,6 +100,7 @@ class Workspace {
   std::int64_t live_bytes_ = 0;
   std::int64_t requests_ = 0;
   std::int64_t leaked_by_lanes_ = 0;
+  std::int64_t lost_by_lanes_ = 0;
   bool released_twice_ = false;
 };
 

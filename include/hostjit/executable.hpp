@@ -80,8 +80,8 @@ struct CallOptions {
   // Empty, or one for each result: a tensor of its dtype and shape to put it in, or nothing.
   std::span<const std::optional<Tensor>> results;
 
-  // Each of these ends the call with a `CancelledError`. They are looked at when it starts, and at
-  // the back edges of its loops after about a millisecond of work at most.
+  // Each of these ends the call with a `CancelledError`. They are looked at when it starts, and
+  // after about a millisecond of work, between kernels and at the back edges of loops.
   std::optional<std::chrono::steady_clock::time_point> deadline;
   std::stop_token stop_token;
   // Runs where an external function would, perhaps on every iteration. What it throws passes out of

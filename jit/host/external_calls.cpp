@@ -14,7 +14,7 @@ namespace hostjit::jit::host {
 namespace {
 
 // A loop polls about once in this many scalar operations, which is a millisecond or so.
-constexpr std::int64_t work_between_polls = 1 << 20;
+constexpr std::int64_t scalar_work_between_polls = 1 << 20;
 // A loop that polls more rarely gains nothing, and the loop around it would have to poll sooner.
 constexpr std::int64_t longest_period = 4096;
 
@@ -29,7 +29,27 @@ void end_if_refused(Emitter& emitter, const ir::Operation& operation, llvm::Valu
                   {Failure::Kind::run, operation.location, "the caller ended the call here"});
 }
 
-std::int64_t capped(std::int64_t work) { return std::min(work, work_between_polls); }
+// A null `is_due` stands for always.
+void poll_if(Emitter& emitter, const ir::Operation& operation, llvm::Value* is_due) {
+  llvm::IRBuilder<>& builder = emitter.builder();
+  llvm::BasicBlock* next = nullptr;
+  if (is_due != nullptr) {
+    llvm::BasicBlock* due = emitter.new_block("poll");
+    next = emitter.new_block("polled");
+    builder.CreateCondBr(is_due, due, next,
+                         llvm::MDBuilder(builder.getContext()).createUnlikelyBranchWeights());
+    builder.SetInsertPoint(due);
+  }
+  end_if_refused(emitter, operation,
+                 emitter.call("hostjit_poll", builder.getInt32Ty(),
+                              {emitter.context(), place_of(emitter, operation)}));
+  if (next != nullptr) {
+    builder.CreateBr(next);
+    builder.SetInsertPoint(next);
+  }
+}
+
+std::int64_t capped(std::int64_t work) { return std::min(work, scalar_work_between_polls); }
 
 std::optional<std::int64_t> constant_of(const ir::Value& value) {
   const auto* size = value.immediate ? std::get_if<ir::Size>(&*value.immediate) : nullptr;
@@ -56,7 +76,7 @@ std::int64_t work_inside(const ir::Operation& holder) {
   for (const ir::Block* block : holder.blocks) {
     for (const ir::Operation* operation : block->operations) {
       if (operation->callee != nullptr || is_collective(*operation)) {
-        return work_between_polls;
+        return scalar_work_between_polls;
       }
       work += work_inside(*operation) * (operation->is_loop() ? most_trips(*operation) : 1);
       // What has no destination does no work on elements, unless it lies in a group.
@@ -67,7 +87,7 @@ std::int64_t work_inside(const ir::Operation& holder) {
       for (const ir::Values* values : {&operation->operands, &operation->outs}) {
         for (const ir::Value* value : *values) {
           const auto count = value->type.element_count().constant();
-          work += capped(8 * capped(count.value_or(work_between_polls)));
+          work += capped(8 * capped(count.value_or(scalar_work_between_polls)));
         }
       }
     }
@@ -189,27 +209,21 @@ llvm::Value* result_block(Emitter& emitter, const ir::Operation& alloc, llvm::Va
 
 void poll_caller(Emitter& emitter, const ir::Operation& loop, llvm::Value* count) {
   const auto period = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(
-      std::min(longest_period, work_between_polls / work_inside(loop)))));
+      std::min(longest_period, scalar_work_between_polls / work_inside(loop)))));
   if (most_trips(loop) < period) {
     return;
   }
   llvm::IRBuilder<>& builder = emitter.builder();
-  llvm::BasicBlock* next = nullptr;
-  if (period > 1) {
-    llvm::BasicBlock* due = emitter.new_block("poll");
-    next = emitter.new_block("polled");
-    builder.CreateCondBr(
-        builder.CreateIsNull(builder.CreateAnd(count, emitter.integer(period - 1))), due, next,
-        llvm::MDBuilder(builder.getContext()).createUnlikelyBranchWeights());
-    builder.SetInsertPoint(due);
-  }
-  end_if_refused(emitter, loop,
-                 emitter.call("hostjit_poll", builder.getInt32Ty(),
-                              {emitter.context(), place_of(emitter, loop)}));
-  if (next != nullptr) {
-    builder.CreateBr(next);
-    builder.SetInsertPoint(next);
-  }
+  poll_if(emitter, loop,
+          period > 1 ? builder.CreateIsNull(builder.CreateAnd(count, emitter.integer(period - 1)))
+                     : nullptr);
+}
+
+void poll_after_long_work(Emitter& emitter, const ir::Operation& next) {
+  llvm::IRBuilder<>& builder = emitter.builder();
+  llvm::Value* work = builder.CreateLoad(
+      builder.getInt64Ty(), emitter.context_field(offsetof(runtime::Context, unpolled_work)));
+  poll_if(emitter, next, builder.CreateICmpSGE(work, emitter.integer(runtime::work_between_polls)));
 }
 
 }  // namespace hostjit::jit::host

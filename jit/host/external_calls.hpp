@@ -16,6 +16,9 @@ void call_on_ranks(Emitter& emitter, const ir::Operation& operation);
 // that ends at once.
 void poll_caller(Emitter& emitter, const ir::Operation& loop, llvm::Value* count);
 
+// Before an operation: polls if the kernels since the last poll have done a millisecond of work.
+void poll_after_long_work(Emitter& emitter, const ir::Operation& next);
+
 // For an `alloc` that is returned whole, and once: its block, which may be the caller's own
 // memory. Null for any other.
 llvm::Value* result_block(Emitter& emitter, const ir::Operation& alloc, llvm::Value* bytes);

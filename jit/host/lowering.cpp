@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "analysis/domain.hpp"
 #include "analysis/streams.hpp"
@@ -43,6 +44,18 @@ bool is_short(const ir::Operation& loop) {
     return size != nullptr && provably_at_most(-few, *size) && provably_at_most(*size, few);
   };
   return loop.opcode == Opcode::for_ && is_small(loop.operands[0]) && is_small(loop.operands[1]);
+}
+
+// Thousands of the other kernels take a few milliseconds, and a poll would show in their time.
+bool may_be_long(const ir::Operation& operation) {
+  constexpr std::int64_t few_elements = 1024;
+  const auto is_large = [](const ir::Value* value) {
+    return value->type.element_count().constant().value_or(few_elements + 1) > few_elements;
+  };
+  return std::ranges::any_of(operation.members(), [&](const ir::Operation* member) {
+    return std::ranges::any_of(member->operands, is_large) ||
+           std::ranges::any_of(member->outs, is_large);
+  });
 }
 
 class Lowering {
@@ -227,6 +240,9 @@ class Lowering {
     if (gpu_) {
       return gpu_->compute(operation);
     }
+    if (std::exchange(may_have_worked_long_, may_be_long(operation))) {
+      poll_after_long_work(emitter_, operation);
+    }
     if (operation.opcode == Opcode::matmul && !analysis::is_packed_product(operation)) {
       call_matmul(emitter_, operation);
       return;
@@ -380,6 +396,7 @@ class Lowering {
   std::optional<Launches> gpu_;
   std::optional<analysis::Aliases> aliases_;  // made for the first `stream_for`
   Operations ordered_;                        // of the one that is being emitted
+  bool may_have_worked_long_ = false;         // the last kernel that was emitted
   // Counts of what has been emitted so far.
   int tensor_operations_ = 0;
   int scalar_loops_ = 0;

@@ -18,6 +18,7 @@ void call_argsort(Emitter& emitter, const ir::Operation& operation) {
   }
   std::vector<ir::Size> sizes{size_of(dtype),
                               dtype != DType::u8 && dtype != DType::boolean ? 1 : 0,
+                              dtype == DType::boolean ? 1 : 0,
                               infinity,
                               operation.get<bool>("descending") ? 1 : 0,
                               operand.type.shape[dim],

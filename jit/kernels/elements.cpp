@@ -110,6 +110,32 @@ Value* narrow_to_half(IRBuilder<>& builder, Value* value, DType dtype, bool conv
   return builder.CreateTrunc(narrow_to_f16(builder, value), type);
 }
 
+// As an f32, towards zero, but with the last bit set if anything was lost. Rounding that to fewer
+// bits gives what rounding the number itself would.
+Value* round_to_odd(IRBuilder<>& builder, Value* value, DType dtype) {
+  if (dtype == DType::i64) {
+    // The same way, into the 53 bits of an f64.
+    constexpr std::int64_t spare = (1 << 11) - 1;
+    Value* sticky = builder.CreateAdd(builder.CreateAnd(value, spare), integer_like(value, spare));
+    Value* shortened = builder.CreateAnd(builder.CreateOr(value, sticky), ~spare);
+    Value* fits =
+        builder.CreateICmpULE(builder.CreateAdd(value, integer_like(value, std::int64_t{1} << 53)),
+                              integer_like(value, std::int64_t{1} << 54));
+    value = builder.CreateSelect(fits, value, shortened);
+  }
+  Value* exact = emit_cast(builder, value, dtype, DType::f64);
+  Value* nearest = emit_cast(builder, exact, DType::f64, DType::f32);
+  Value* back = emit_cast(builder, nearest, DType::f32, DType::f64);
+  const auto size = [&](Value* each) {
+    return builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, each);
+  };
+  Value* bits = bits_of_float(builder, nearest);
+  const auto as_bit = [&](Value* truth) { return builder.CreateZExt(truth, bits->getType()); };
+  bits = builder.CreateSub(bits, as_bit(builder.CreateFCmpOGT(size(back), size(exact))));
+  return float_from_bits(builder,
+                         builder.CreateOr(bits, as_bit(builder.CreateFCmpONE(back, exact))));
+}
+
 Value* truncate_to_i64(IRBuilder<>& builder, Value* value) {
   Value* size = builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value);
   Value* fits = builder.CreateFCmpOLT(size, real_like(value, 0x1p63));
@@ -383,7 +409,12 @@ Value* emit_cast(IRBuilder<>& builder, Value* value, DType from, DType to, bool 
     return emit_cast(builder, wide, DType::f32, to, converts_f16);
   }
   if (is_half(to)) {
-    return narrow_to_half(builder, emit_cast(builder, value, from, DType::f32), to, converts_f16);
+    // An integer that f32 cannot hold is beyond f16 anyway.
+    const bool is_wider =
+        from == DType::f64 || (to == DType::bf16 && size_of(from) >= 4 && !is_float(from));
+    Value* single =
+        is_wider ? round_to_odd(builder, value, from) : emit_cast(builder, value, from, DType::f32);
+    return narrow_to_half(builder, single, to, converts_f16);
   }
   if (to == DType::boolean) {
     return compare(builder, Opcode::ne, from, value,

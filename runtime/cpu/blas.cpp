@@ -6,12 +6,19 @@
 #include <semaphore.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <limits>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "runtime/cpu/product.hpp"
+#include "runtime/cpu/threads.hpp"
+
+// OpenBLAS exports its table of work buffers, but no header declares it.
+extern "C" void* blas_memory_alloc(int position);
+extern "C" void blas_memory_free(void* buffer);
 
 namespace hostjit::runtime {
 namespace {
@@ -21,6 +28,8 @@ constexpr std::int64_t max_index = std::numeric_limits<blasint>::max();
 constexpr std::int64_t max_side = std::int64_t{1} << 20;
 // Operands are repacked in blocks, so that a broadcast one is never written out whole.
 constexpr std::int64_t max_repacked_side = 512;
+// OpenBLAS's BUFFER_SIZE is at most 128 MiB on x86-64 and AArch64, to which it adds a few pages.
+constexpr std::size_t work_buffer_bytes = std::size_t{129} << 20U;
 
 template <typename T>
 struct Routines;
@@ -52,17 +61,78 @@ unsigned max_concurrent_calls() {
   return std::max<unsigned>(when_unstated, std::strtoul(&config[place + key.size()], nullptr, 10));
 }
 
-// POSIX's, because `std::counting_semaphore` can miss a wake-up in GCC 12.
-sem_t& free_permits() {
-  static sem_t semaphore;
-  [[maybe_unused]] static const int ready = sem_init(&semaphore, 0, max_concurrent_calls());
-  return semaphore;
-}
+// One for each work buffer that OpenBLAS is known to have. If it had to map another and could not,
+// as under `ulimit -v`, it would try again for ever.
+class Permits {
+ public:
+  Permits() { sem_init(&free_, 0, 0); }
 
-void take_permit() {
-  while (sem_wait(&free_permits()) != 0) {
-    // Interrupted by a signal.
+  // False if there is none, and none can be added.
+  bool take() {
+    if (sem_trywait(&free_) == 0) {
+      return true;
+    }
+    if (count_ < most_ && can_map(work_buffer_bytes)) {
+      add();
+    }
+    if (count_ == 0) {
+      return false;
+    }
+    wait();
+    return true;
   }
+
+  void give_back() { sem_post(&free_); }
+
+  void take_all() {
+    all_.lock();
+    for (unsigned left = count_; left > 0; --left) {
+      wait();
+    }
+  }
+
+  void give_all_back() {
+    for (unsigned left = count_; left > 0; --left) {
+      give_back();
+    }
+    all_.unlock();
+  }
+
+ private:
+  void wait() {
+    while (sem_wait(&free_) != 0) {
+      // Interrupted by a signal.
+    }
+  }
+
+  // OpenBLAS maps a buffer when all that it has are taken, and keeps it.
+  void add() {
+    take_all();
+    if (count_ < most_ && can_map(work_buffer_bytes)) {
+      hold_buffers(count_ + 1);
+      ++count_;
+    }
+    give_all_back();
+  }
+
+  static void hold_buffers(unsigned count) {
+    if (count > 0) {
+      void* buffer = blas_memory_alloc(0);
+      hold_buffers(count - 1);
+      blas_memory_free(buffer);
+    }
+  }
+
+  // POSIX's, because `std::counting_semaphore` can miss a wake-up in GCC 12.
+  sem_t free_;
+  std::mutex all_;
+  std::atomic<unsigned> count_ = 0;
+  unsigned most_ = max_concurrent_calls();
+};
+
+Permits& permits() {
+  static Permits instance;
+  return instance;
 }
 
 struct Layout {
@@ -224,14 +294,16 @@ bool multiply_repacked(const Product<T>& product, T kept) {
 
 // OpenBLAS starts no threads when OpenMP offers the caller only one. That offer belongs to the
 // calling thread; `openblas_set_num_threads` would change the whole process.
-BlasPermit::BlasPermit() : offered_threads_(omp_get_max_threads()) {
-  take_permit();
+BlasPermit::BlasPermit()
+    : is_held_(delay_ && permits().take()), offered_threads_(omp_get_max_threads()) {
   omp_set_num_threads(1);
 }
 
 BlasPermit::~BlasPermit() {
   omp_set_num_threads(offered_threads_);
-  sem_post(&free_permits());
+  if (is_held_) {
+    permits().give_back();
+  }
 }
 
 template <typename T>
@@ -244,17 +316,9 @@ bool multiply_with_blas(const BlasPermit& /*permit*/, const Product<T>& product)
 template bool multiply_with_blas(const BlasPermit&, const Product<float>&);
 template bool multiply_with_blas(const BlasPermit&, const Product<double>&);
 
-void pause_blas() {
-  for (unsigned left = max_concurrent_calls(); left > 0; --left) {
-    take_permit();
-  }
-}
+void pause_blas() { permits().take_all(); }
 
-void resume_blas() {
-  for (unsigned left = max_concurrent_calls(); left > 0; --left) {
-    sem_post(&free_permits());
-  }
-}
+void resume_blas() { permits().give_all_back(); }
 
 std::string blas_description() {
   std::string description = openblas_get_config();

@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 #include <numeric>
-#include <optional>
 
 #include "hostjit/tensor.hpp"
 #include "runtime/abi.hpp"
@@ -20,6 +19,9 @@ constexpr std::int64_t multiply_adds_per_unit = 4;
 constexpr std::int64_t piece_granule = 16;
 // With this many products for each thread, an uneven share loses less than cutting them would.
 constexpr std::int64_t ample_products_per_thread = 8;
+// Pieces of this side cost BLAS under a tenth more than the whole.
+constexpr std::int64_t blas_piece_side = 512;
+constexpr std::int64_t max_blas_pieces_a_side = 16;
 
 struct BatchDimension {
   std::int64_t size;
@@ -100,31 +102,47 @@ std::int64_t work_of(std::int64_t rows, std::int64_t columns, std::int64_t terms
 
 // How each product is cut into a grid of pieces.
 struct Grid {
+  Grid(std::int64_t rows, std::int64_t columns, std::int64_t most_down, std::int64_t most_across)
+      : piece_rows(side(rows, most_down)),
+        piece_columns(side(columns, most_across)),
+        down(most_down == 1 ? 1 : divide_up(rows, piece_rows)),
+        across(most_across == 1 ? 1 : divide_up(columns, piece_columns)) {}
+
+  static std::int64_t side(std::int64_t whole, std::int64_t parts) {
+    return parts == 1
+               ? whole
+               : std::min(whole, divide_up(divide_up(whole, parts), piece_granule) * piece_granule);
+  }
+
   std::int64_t piece_rows;
   std::int64_t piece_columns;
-  std::int64_t down = 1;
-  std::int64_t across = 1;
+  std::int64_t down;
+  std::int64_t across;
 };
 
 // Every piece packs its own rows of a and columns of b, so the squarest pieces waste the least.
-Grid cut(std::int64_t rows, std::int64_t columns, std::int64_t pieces) {
-  Grid best{rows, columns};
+Grid cut_evenly(std::int64_t rows, std::int64_t columns, std::int64_t pieces) {
+  const auto cost = [](const Grid& grid) {
+    return saturating_product(grid.piece_rows + piece_granule, grid.piece_columns + piece_granule);
+  };
+  Grid best(rows, columns, 1, 1);
   for (std::int64_t down = 1; pieces > 1 && down <= pieces; ++down) {
-    const auto side = [](std::int64_t whole, std::int64_t parts) {
-      return std::min(whole, divide_up(divide_up(whole, parts), piece_granule) * piece_granule);
-    };
-    const auto cost = [](const Grid& grid) {
-      return saturating_product(grid.piece_rows + piece_granule,
-                                grid.piece_columns + piece_granule);
-    };
-    const Grid grid{side(rows, down), side(columns, pieces / down)};
-    if (cost(grid) < cost(best)) {
+    if (const Grid grid(rows, columns, down, pieces / down); cost(grid) < cost(best)) {
       best = grid;
     }
   }
-  best.down = divide_up(rows, best.piece_rows);
-  best.across = divide_up(columns, best.piece_columns);
   return best;
+}
+
+// How BLAS rounds an element depends on the piece around it, so the threads have no say here.
+Grid cut_for_blas(std::int64_t rows, std::int64_t columns) {
+  const auto parts = [](std::int64_t whole) {
+    const std::int64_t needed = std::min(divide_up(whole, blas_piece_side), max_blas_pieces_a_side);
+    return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(needed)));
+  };
+  return std::max(rows, columns) <= blas_piece_side
+             ? cut_evenly(rows, columns, 2)
+             : Grid(rows, columns, parts(rows), parts(columns));
 }
 
 template <typename T>
@@ -141,11 +159,9 @@ Way<T> way_for(const Product<T>& product) {
 }
 
 template <typename T>
-std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64_t begin,
-                             std::int64_t end) {
-  std::optional<BlasPermit> permit;
+std::int32_t multiply_pieces(const Batch<T>& batch, Way<T> way, const Grid& grid,
+                             std::int64_t begin, std::int64_t end) {
   const std::int64_t pieces = grid.down * grid.across;
-  const Way<T> way = way_for(batch.first());
   for (std::int64_t item = begin; item < end; ++item) {
     const Product<T> piece =
         pieces == 1
@@ -157,7 +173,9 @@ std::int32_t multiply_pieces(const Batch<T>& batch, const Grid& grid, std::int64
       way(piece);
     } else if (is_small(piece)) {
       multiply_small(piece);
-    } else if (!multiply_with_blas(permit ? *permit : permit.emplace(), piece)) {
+    } else if (const BlasPermit permit; !permit) {
+      multiply_by_panels(piece);
+    } else if (!multiply_with_blas(permit, piece)) {
       return out_of_memory;
     }
   }
@@ -190,16 +208,20 @@ std::int32_t multiply_batch(Context& context, const Batch<T>& batch) {
     return 0;
   }
   const std::int64_t work = work_of(rows, columns, terms);
-  const std::int64_t threads = threads_for(context, saturating_product(count, work));
-  if (threads == 1) {
-    return multiply_pieces(batch, {rows, columns}, 0, count);
+  const Way<T> way = way_for(batch.first());
+  Grid grid(rows, columns, 1, 1);
+  if (way != nullptr) {
+    const std::int64_t threads = threads_for(context, saturating_product(count, work));
+    if (threads > 1 && count < ample_products_per_thread * threads) {
+      grid = cut_evenly(rows, columns, threads / std::gcd(threads, count));
+    }
+  } else if (work >= min_parallel_work && count < max_blas_pieces_a_side) {
+    grid = cut_for_blas(rows, columns);
   }
-  const bool ample = count >= ample_products_per_thread * threads;
-  const Grid grid = cut(rows, columns, ample ? 1 : threads / std::gcd(threads, count));
   const std::int64_t pieces = grid.down * grid.across;
-  return parallel_for(context, count * pieces, divide_up(work, pieces),
+  return parallel_for(context, count * pieces, pieces == 1 ? work : divide_up(work, pieces),
                       [&](std::int64_t begin, std::int64_t end) {
-                        return multiply_pieces(batch, grid, begin, end);
+                        return multiply_pieces(batch, way, grid, begin, end);
                       });
 }
 

@@ -20,6 +20,9 @@ namespace {
 // libgomp ends the process when it cannot start a thread, so an absurd request is cut to this.
 constexpr std::int64_t max_threads_per_processor = 4;
 
+// Waking a worker that sleeps takes tens of microseconds.
+constexpr std::int64_t least_work_to_wake = 8 * min_parallel_work;
+
 // TSan cannot see the synchronisation inside libgomp.
 #ifdef __SANITIZE_THREAD__
 void happens_before(void* event) { __tsan_release(event); }
@@ -70,8 +73,11 @@ int team_size(const Context& context) {
 }
 
 // Only the team depends on other callers. How work is cut into items does not, nor then do results.
-int team_size_now(const Context& context) {
+int team_size_now(const Context& context, std::int64_t work) {
   const int wanted = team_size(context);
+  if (work < least_work_to_wake && is_crowded(wanted)) {
+    return 1;
+  }
   if (context.caller == nullptr) {
     return wanted;
   }
@@ -126,8 +132,9 @@ std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::in
     return 0;
   }
   const std::int64_t work = saturating_product(items, work_per_item);
+  context->unpolled_work += std::min(work, work_between_polls);
   const std::int64_t shares = std::min(items, threads_for(*context, work));
-  const int team = shares > 1 ? team_size_now(*context) : 1;
+  const int team = shares > 1 ? startable_threads(team_size_now(*context, work)) : 1;
   if (team == 1) {
     return kernel(arguments, 0, items);
   }

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "runtime/exit.hpp"
+
 namespace hostjit::runtime {
 
 inline bool has_avx2() {
@@ -86,7 +88,7 @@ void multiply_by_bands(const Product<T>& product);
 template <typename T>
 bool suits_panels(const Product<T>& product);
 
-// Packs b a panel at a time, just before its tiles use it.
+// Packs b a panel at a time, just before its tiles use it. It takes any product.
 template <typename T>
 void multiply_by_panels(const Product<T>& product);
 
@@ -98,7 +100,7 @@ template <typename T>
 void multiply_by_dot_products(const Product<T>& product);
 
 // The calling thread's right to use BLAS, which then stays on that thread. Waits while too many
-// others have it.
+// others have it. It is false if BLAS can get no work buffer, or the process is exiting.
 class BlasPermit {
  public:
   BlasPermit();
@@ -106,7 +108,11 @@ class BlasPermit {
   BlasPermit(const BlasPermit&) = delete;
   BlasPermit& operator=(const BlasPermit&) = delete;
 
+  explicit operator bool() const { return is_held_; }
+
  private:
+  ExitDelay delay_;
+  bool is_held_;
   int offered_threads_;
 };
 

@@ -61,6 +61,8 @@ class RowSorter {
       key = magnitude > static_cast<Bits>(call_.infinity) ? all : number;
     } else if (call_.is_signed != 0) {
       key ^= sign;
+    } else if (call_.is_bool != 0) {
+      key = key != 0 ? 1 : 0;
     }
     return {call_.descending != 0 ? static_cast<Bits>(~key) : key, index};
   }

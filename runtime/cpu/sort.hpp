@@ -14,6 +14,7 @@ struct SortArguments {
   std::int64_t* positions;
   std::int64_t element_bytes;
   std::int64_t is_signed;
+  std::int64_t is_bool;   // any byte but zero is true
   std::int64_t infinity;  // its bits, for a float; else zero
   std::int64_t descending;
   std::int64_t length;

@@ -1,7 +1,9 @@
 #include "runtime/cpu/threads.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +11,7 @@
 #include <fstream>
 #include <limits>
 #include <string>
+#include <utility>
 
 #include "runtime/fork.hpp"
 
@@ -21,11 +24,29 @@ namespace fs = std::filesystem;
 struct Budget {
   std::atomic<int> processors = 0;  // zero until it has been read
   std::atomic<int> claims = 0;
+  std::atomic<int> workers = 0;  // of all teams
 };
 
 Budget& process_budget() {
   static constinit Budget instance;
   return instance;
+}
+
+// libgomp keeps a team of workers for each thread that has led one, until that thread ends.
+struct OwnTeam {
+  OwnTeam() = default;
+  OwnTeam(const OwnTeam&) = delete;
+  OwnTeam& operator=(const OwnTeam&) = delete;
+  ~OwnTeam() { resize(0); }
+
+  void resize(int count) { process_budget().workers += count - std::exchange(workers, count); }
+
+  int workers = 0;
+};
+
+OwnTeam& own_team() {
+  thread_local OwnTeam team;
+  return team;
 }
 
 // A group with no limit says "max" or -1.
@@ -92,6 +113,33 @@ int default_threads() {
   return std::min(processors, omp_get_max_threads());
 }
 
+bool can_map(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return memory != MAP_FAILED && munmap(memory, bytes) == 0;
+}
+
+int startable_threads(int wanted) {
+  OwnTeam& team = own_team();
+  if (wanted > team.workers + 1) {
+    pthread_attr_t defaults;
+    std::size_t stack_bytes = 0;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &stack_bytes);
+    pthread_attr_destroy(&defaults);
+    // One stack more than is needed covers their guard pages and libgomp's own records.
+    if (can_map(static_cast<std::size_t>(wanted - team.workers) * stack_bytes)) {
+      team.resize(wanted - 1);
+    }
+  }
+  return std::min(wanted, team.workers + 1);
+}
+
+bool is_crowded(int team) {
+  const int others = process_budget().workers.load(std::memory_order_relaxed) - own_team().workers;
+  return others > 0 && others + team > process_budget().processors.load(std::memory_order_relaxed);
+}
+
 ThreadClaim::~ThreadClaim() {
   if (generation_ != 0 && generation_ == process_generation()) {
     process_budget().claims.fetch_sub(1, std::memory_order_relaxed);
@@ -107,11 +155,15 @@ int ThreadClaim::share_of(int budget) {
   return std::max(1, budget / claims.load(std::memory_order_relaxed));
 }
 
-void end_idle_team() { omp_pause_resource_all(omp_pause_soft); }
+void end_idle_team() {
+  omp_pause_resource_all(omp_pause_soft);
+  own_team().resize(0);
+}
 
 void forget_parent_threads() {
   process_budget().processors = 0;
   process_budget().claims = 0;
+  process_budget().workers = 0;
 }
 
 }  // namespace hostjit::runtime

@@ -1,6 +1,7 @@
 // How many threads there are to use, and how the calls in progress share them.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -14,6 +15,17 @@ int default_threads();
 // The processors' worth of time that the process's cgroups (version 1 or 2) allow, rounded up.
 // `root` is where `proc` and `sys` lie.
 std::optional<int> cgroup_processors(const std::filesystem::path& root = "/");
+
+// Whether the process could map that much more memory now. OpenBLAS and libgomp do not survive a
+// failure to, so they are not asked for what is sure to fail.
+bool can_map(std::size_t bytes);
+
+// The threads of a team of `wanted`, or fewer if there is no room for the stacks of new ones.
+int startable_threads(int wanted);
+
+// Whether such a team, with those that other threads have led, would outnumber the processors.
+// libgomp's workers then sleep between jobs, rather than spin.
+bool is_crowded(int team);
 
 // A call's place among those that have parallel work, from its first such work to its end.
 class ThreadClaim {

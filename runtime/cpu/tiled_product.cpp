@@ -1,8 +1,10 @@
 // Products by register tiles: tiles of c stay in registers, and a is read where it lies. BLAS would
 // lock its buffers and pack both operands, which is most of the time of a small product, such as a
-// head of attention, and much of that of a few rows by a large matrix.
+// head of attention, and much of that of a few rows by a large matrix. The order of an element's
+// sum depends on the number of terms alone, so a product may be cut anywhere.
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <utility>
 
 #include "runtime/cpu/product.hpp"
@@ -20,18 +22,29 @@ constexpr std::int64_t max_vector_multiply_adds = 128;
 // Nor do the tiles, for a row by a row-major matrix, but they have only two sums in flight.
 constexpr std::int64_t max_row_multiply_adds = 1024;
 
-// A panel of b stays in the L1 cache, and a block of a in the L2.
+// A panel of b stays in or near the L1 cache, and a block of a in the L2.
+constexpr std::int64_t panel_bytes = std::int64_t{32} << 10;
 constexpr std::int64_t max_panel_terms = 384;
-constexpr std::int64_t max_block_rows = 192;
+constexpr std::int64_t block_bytes = std::int64_t{384} << 10;
+// With more columns, a copy of the block pays for itself: its rows then share no sets of a cache.
+constexpr std::int64_t most_columns_in_place = 192;
+// With both sides longer, BLAS measured 1.1 to 1.3 times as fast.
+constexpr std::int64_t max_panelled_side = 512;
+// These would leave half of a wide tile empty.
+constexpr std::int64_t few_columns = 32;
 constexpr std::int64_t cache_line_bytes = 64;
 
 // More rows of b at a time would compete for the sets of the L1 cache.
 constexpr std::int64_t band_rows = 8;
 constexpr std::int64_t max_banded_rows = 12;
 
-// A row of a tile is two vectors. With six rows, the sums take 12 of x86's 16 vector registers.
-constexpr int tile_vectors = 2;
+// The sums of a tile take 12 of 16 vector registers, or with AVX-512, 24 of 32.
 constexpr int tile_rows = 6;
+constexpr int tile_vectors_for(int vector_bytes) { return vector_bytes == 64 ? 4 : 2; }
+
+constexpr std::int64_t panel_terms_for(int vector_bytes) {
+  return std::min(max_panel_terms, panel_bytes / vector_bytes / tile_vectors_for(vector_bytes));
+}
 
 // The tiles of a band add to c too, and prefetch the next band.
 enum class Mode : std::uint8_t { overwrite, add, band };
@@ -42,6 +55,7 @@ struct Tiles {
   // GCC applies the attribute to a dependent type only in a typedef.
   typedef T Lanes __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using)
   static constexpr std::int64_t lanes = Bytes / sizeof(T);
+  static constexpr int tile_vectors = tile_vectors_for(Bytes);
   static constexpr std::int64_t width = tile_vectors * lanes;
   static constexpr std::int64_t line = cache_line_bytes / sizeof(T);
   static constexpr bool adds = How != Mode::overwrite;
@@ -56,20 +70,25 @@ struct Tiles {
       if constexpr (How == Mode::band) {
         __builtin_prefetch(factors + band_rows * tile.b.row_stride, 0, 2);
       }
-      Lanes low;
-      Lanes high;
-      std::memcpy(&low, factors, Bytes);
-      std::memcpy(&high, factors + lanes, Bytes);
+      Lanes vectors[tile_vectors];
+#pragma GCC unroll 4
+      for (int vector = 0; vector < tile_vectors; ++vector) {
+        std::memcpy(&vectors[vector], factors + vector * lanes, Bytes);
+      }
 #pragma GCC unroll tile_rows
       for (int row = 0; row < Rows; ++row) {
-        sums[row][0] += tile.a.at(row, term) * low;
-        sums[row][1] += tile.a.at(row, term) * high;
+#pragma GCC unroll 4
+        for (int vector = 0; vector < tile_vectors; ++vector) {
+          sums[row][vector] += tile.a.at(row, term) * vectors[vector];
+        }
       }
     }
 #pragma GCC unroll tile_rows
     for (int row = 0; row < Rows; ++row) {
-      store(sums[row][0], tile.c, row, 0);
-      store(sums[row][1], tile.c, row, lanes);
+#pragma GCC unroll 4
+      for (int vector = 0; vector < tile_vectors; ++vector) {
+        store(sums[row][vector], tile.c, row, vector * lanes);
+      }
     }
   }
 
@@ -108,6 +127,7 @@ struct Tiles {
   // Turns a run of each of a vector's worth of columns into rows of a panel.
   template <int... Lane>
   [[gnu::always_inline]] static void transpose(const T* columns, std::int64_t stride, T* rows,
+                                               std::int64_t row_stride,
                                                std::integer_sequence<int, Lane...> /*lanes*/) {
     Lanes vectors[run];
 #pragma GCC unroll 4
@@ -133,7 +153,7 @@ struct Tiles {
 #pragma GCC unroll 4
     for (int index = 0; index < run; ++index) {
       const Lanes row = vectors[index];
-      std::memcpy(rows + index * width, &row, Bytes);
+      std::memcpy(rows + index * row_stride, &row, Bytes);
     }
   }
 
@@ -147,10 +167,12 @@ struct Tiles {
       }
     } else if (b.row_stride == 1) {
       done = b.rows / run * run;
-      for (std::int64_t column = 0; column < width; column += lanes) {
+      using Narrow = Tiles<T, std::min(Bytes, 32), How>;
+      for (std::int64_t column = 0; column < width; column += Narrow::lanes) {
         for (std::int64_t term = 0; term < done; term += run) {
-          transpose(b.data + column * b.column_stride + term, b.column_stride,
-                    room + term * width + column, std::make_integer_sequence<int, lanes>());
+          Narrow::transpose(b.data + column * b.column_stride + term, b.column_stride,
+                            room + term * width + column, width,
+                            std::make_integer_sequence<int, Narrow::lanes>());
         }
       }
     }
@@ -177,7 +199,7 @@ struct Tiles {
   // With `is_large`, b comes from afar: it is always packed, and the tiles of one panel share the
   // work of prefetching the next.
   [[gnu::always_inline]] static void multiply(const Product<T>& product, bool is_large) {
-    alignas(Bytes) T room[max_panel_terms * width];
+    alignas(Bytes) T room[panel_terms_for(Bytes) * width];
     const std::int64_t rows = product.c.rows;
     // Two tiles of four rows are quicker than one of six and one of two.
     const std::int64_t tall_tiles = rows / tile_rows - (rows > 2 && rows % tile_rows == 2 ? 1 : 0);
@@ -209,26 +231,56 @@ struct Tiles {
 };
 
 #ifdef __x86_64__
-// With wider vectors, or with more registers, BLAS has better tiles than these.
-bool has_best_tiles() { return has_avx2() && !__builtin_cpu_supports("avx512f"); }
-
 template <Mode How, typename T>
 [[gnu::target("avx2,fma")]] void multiply_with_avx2(const Product<T>& product, bool is_large) {
   Tiles<T, 32, How>::multiply(product, is_large);
 }
+
+template <Mode How, typename T>
+[[gnu::target("avx512f,fma")]] void multiply_with_avx512(const Product<T>& product) {
+  Tiles<T, 64, How>::multiply(product, true);
+}
+
+int widest_vector_bytes() { return __builtin_cpu_supports("avx512f") ? 64 : 32; }
 #else
-bool has_best_tiles() { return false; }
+int widest_vector_bytes() { return 16; }
 #endif
 
 template <Mode How, typename T>
 void multiply_tiles(const Product<T>& product, bool is_large = false) {
 #ifdef __x86_64__
+  if constexpr (How != Mode::band) {
+    if (is_large && widest_vector_bytes() == 64 && product.c.columns > few_columns) {
+      return multiply_with_avx512<How>(product);
+    }
+  }
   if (has_avx2()) {
-    multiply_with_avx2<How>(product, is_large);
-    return;
+    return multiply_with_avx2<How>(product, is_large);
   }
 #endif
   Tiles<T, 16, How>::multiply(product, is_large);
+}
+
+template <typename T>
+Matrix<T> copy_of(const Matrix<T>& block, T* room, std::int64_t row_stride) {
+  const Matrix<T> copy{room, block.rows, block.columns, row_stride, 1};
+  if (block.column_stride == 1) {
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      std::copy_n(&block.at(row, 0), block.columns, &copy.at(row, 0));
+    }
+    return copy;
+  }
+  // In strips, so that both sides are walked a cache line at a time.
+  constexpr std::int64_t strip = 8;
+  for (std::int64_t first = 0; first < block.columns; first += strip) {
+    const std::int64_t end = std::min(first + strip, block.columns);
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      for (std::int64_t column = first; column < end; ++column) {
+        copy.at(row, column) = block.at(row, column);
+      }
+    }
+  }
+  return copy;
 }
 
 // The size of the fewest equal parts of at most `most`, in multiples of `unit`.
@@ -275,25 +327,35 @@ void multiply_by_bands(const Product<T>& product) {
   }
 }
 
-// With both sides long and more than a few terms, packing a too pays for itself.
+// Wide tiles do worse than BLAS with few terms, where the time goes on writing c.
 template <typename T>
 bool suits_panels(const Product<T>& product) {
   const auto& [a, b, c] = product;
   const std::int64_t least_side = std::min(c.rows, c.columns);
-  return a.column_stride == 1 && c.column_stride == 1 &&
+  const bool is_wide = widest_vector_bytes() == 64;
+  const bool takes_few_columns = !is_wide && a.column_stride == 1;
+  return has_avx2() && (a.row_stride == 1 || a.column_stride == 1) && c.column_stride == 1 &&
          (b.row_stride == 1 || b.column_stride == 1) && least_side > max_banded_rows &&
-         (least_side <= max_block_rows || b.rows <= max_vector_terms) && has_best_tiles();
+         (c.columns > few_columns || takes_few_columns) &&
+         (b.rows > max_vector_terms ? least_side <= max_panelled_side : !is_wide);
 }
 
 template <typename T>
 void multiply_by_panels(const Product<T>& product) {
-  const std::int64_t rows = even_part(product.c.rows, max_block_rows, tile_rows);
-  const std::int64_t terms = even_part(product.b.rows, max_panel_terms, 16);
+  constexpr std::int64_t line = cache_line_bytes / sizeof(T);
+  const std::int64_t terms = even_part(product.b.rows, panel_terms_for(widest_vector_bytes()), 16);
+  const std::int64_t row_stride = (terms / line | 1) * line;
+  const std::int64_t rows =
+      even_part(product.c.rows, block_bytes / std::int64_t{sizeof(T)} / row_stride, tile_rows);
+  const bool copies = product.c.columns > most_columns_in_place || product.a.column_stride != 1;
+  // Without the memory it is only slower.
+  const std::unique_ptr<T[]> room(copies ? new (std::nothrow) T[rows * row_stride] : nullptr);
   for (std::int64_t top = 0; top < product.c.rows; top += rows) {
-    const Product<T> block = product.some_rows(top, rows);
-    multiply_tiles<Mode::overwrite>(block.some_terms(0, terms), true);
-    for (std::int64_t first = terms; first < product.b.rows; first += terms) {
-      multiply_tiles<Mode::add>(block.some_terms(first, terms), true);
+    for (std::int64_t first = 0; first < product.b.rows; first += terms) {
+      Product<T> block = product.some_rows(top, rows).some_terms(first, terms);
+      block.a = room ? copy_of(block.a, room.get(), row_stride) : block.a;
+      first == 0 ? multiply_tiles<Mode::overwrite>(block, true)
+                 : multiply_tiles<Mode::add>(block, true);
     }
   }
 }

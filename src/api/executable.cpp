@@ -152,13 +152,21 @@ class Executable::State {
                                    Stats& stats, RankCall* ranks) {
     check_arguments(function(), arguments, device_);
     check_not_cancelled(options, *function().source());
-    if (options.results.empty()) {
-      return run(arguments, options, stats, ranks);
+    try {
+      if (options.results.empty()) {
+        return run(arguments, options, stats, ranks);
+      }
+      check_result_buffers(function(), arguments, options, device());
+      std::vector<Datum> results = run(arguments, options, stats, ranks);
+      deliver_results(function(), results, options, copier_);
+      return results;
+    } catch (const ArgumentError&) {
+      const runtime::ForkDelay delay;
+      if (const auto message = interp::failed_precondition(function(), arguments)) {
+        throw ArgumentError(*message);
+      }
+      throw;
     }
-    check_result_buffers(function(), arguments, options, device());
-    std::vector<Datum> results = run(arguments, options, stats, ranks);
-    deliver_results(function(), results, options, copier_);
-    return results;
   }
 
   std::vector<Datum> run(std::span<const Datum> arguments, const CallOptions& options, Stats& stats,

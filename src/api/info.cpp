@@ -7,6 +7,7 @@
 #include "runtime/cpu/blas.hpp"
 #include "runtime/cpu/threads.hpp"
 #include "runtime/cuda/gpu.hpp"
+#include "runtime/fork.hpp"
 
 namespace hostjit {
 
@@ -16,11 +17,13 @@ std::vector<std::string> optional_pass_names() { return passes::optimisations();
 
 Program run_passes(const Program& program, std::span<const std::string> passes,
                    const Options& options) {
+  const runtime::ForkDelay delay;
   return ProgramAccess::make(
       passes::run(ProgramAccess::body(program), passes, {}, target_of(options)));
 }
 
 std::string emit_code(const Program& program, CodeFormat format, const Options& options) {
+  const runtime::ForkDelay delay;
   Options chosen = options;
   if (format == CodeFormat::ptx) {
     chosen.device = "cuda";

@@ -77,8 +77,8 @@ class NativeFunction::Call {
     const runtime::Usage usage = workspace_->end_call();
     stats_.allocations = usage.allocations;
     stats_.peak_bytes = usage.peak_bytes + context_.stack_peak;
-    // A failed call leaves its buffers to `end_call`.
-    stats_.live_bytes = succeeded_ ? usage.leaked_bytes : 0;
+    // A failed call leaves its buffers to `end_call`, so only what that did not free counts.
+    stats_.live_bytes = usage.lost_bytes + (succeeded_ ? usage.leaked_bytes : 0);
     if (host_workspace_ != nullptr) {
       runtime::keep_workspace(std::move(host_workspace_));
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/cuda/queue.hpp"
+#include "runtime/fork.hpp"
 
 namespace hostjit {
 namespace {
@@ -36,6 +37,7 @@ void Profile::Stopwatch::end(runtime::Context& context, std::uint32_t operation,
   if (step.category() == ir::Category::memory) {
     return;
   }
+  const runtime::ForkDelay delay;
   const std::scoped_lock lock(profile_.mutex_);
   const auto [position, added] = profile_.positions_.try_emplace(&step, profile_.times_.size());
   OperationTime& time =
@@ -45,6 +47,7 @@ void Profile::Stopwatch::end(runtime::Context& context, std::uint32_t operation,
 }
 
 std::vector<OperationTime> Profile::times() const {
+  const runtime::ForkDelay delay;
   const std::scoped_lock lock(mutex_);
   std::vector<OperationTime> sorted = times_;
   std::ranges::sort(sorted, std::greater(), &OperationTime::seconds);

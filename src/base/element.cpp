@@ -33,6 +33,18 @@ std::int64_t to_integer(Number value) {
   return convert<std::int64_t>(value);
 }
 
+// Towards zero, but with the last bit set if anything was lost. Rounding that to fewer bits gives
+// what rounding the number itself would.
+float rounded_to_odd(Number value) {
+  const auto exact = convert<long double>(value);
+  const auto nearest = static_cast<float>(exact);
+  if (nearest == exact || std::isnan(nearest)) {
+    return nearest;
+  }
+  const std::uint32_t overshot = std::abs(nearest) > std::abs(exact) ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - overshot) | 1U);
+}
+
 std::uint16_t to_bfloat16(float value) {
   if (std::isnan(value)) {
     return 0x7FC0;
@@ -74,9 +86,9 @@ void write_element(DType dtype, void* address, Number value) {
     case DType::f64:
       return store(address, convert<double>(value));
     case DType::f16:
-      return store(address, static_cast<_Float16>(convert<float>(value)));
+      return store(address, static_cast<_Float16>(rounded_to_odd(value)));
     case DType::bf16:
-      return store(address, to_bfloat16(convert<float>(value)));
+      return store(address, to_bfloat16(rounded_to_odd(value)));
     case DType::i8:
     case DType::u8:
       return store(address, static_cast<std::uint8_t>(to_integer(value)));

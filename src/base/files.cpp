@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -28,6 +29,12 @@ bool is_regular_or_refused(const std::filesystem::path& path, struct stat& statu
   return true;
 }
 
+// Does nothing where the file system has no locks.
+void lock(int descriptor) {
+  while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
 }  // namespace
 
 MappedFile map_file(const std::filesystem::path& path) {
@@ -52,16 +59,27 @@ MappedFile map_file(const std::filesystem::path& path) {
           {static_cast<std::byte*>(start), size}};
 }
 
-DraftFile::DraftFile(const std::filesystem::path& destination, unsigned mode)
-    : path_(destination.parent_path() /
-            fmt::format(".hostjit-{}-{:08x}.tmp", getpid(), std::random_device()())) {
+void refuse_lfs_pointer(std::string_view start) {
+  if (start.starts_with("version https://git-lfs.github.com/spec/")) {
+    throw FileError("it is a Git LFS pointer, not the file itself: fetch that with `git lfs pull`");
+  }
+}
+
+DraftFile::DraftFile(const std::filesystem::path& destination, unsigned mode) {
   struct stat status{};
   const bool replaces = is_regular_or_refused(destination, status);
   const mode_t permissions = replaces ? status.st_mode & 0777U : mode;
-  descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
-  if (descriptor_ < 0) {
-    fail_with_errno();
-  }
+  // Until it is locked, another process may take it for abandoned.
+  do {
+    close(descriptor_);
+    path_ = destination.parent_path() /
+            fmt::format(".hostjit-{}-{:08x}.tmp", getpid(), std::random_device()());
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
+    if (descriptor_ < 0) {
+      fail_with_errno();
+    }
+    lock(descriptor_);
+  } while (fstat(descriptor_, &status) == 0 && status.st_nlink == 0);
   if (replaces) {
     fchmod(descriptor_, permissions);
   }
@@ -74,8 +92,15 @@ DraftFile::~DraftFile() {
   }
 }
 
-bool DraftFile::is_draft(const std::filesystem::path& path) {
-  return path.filename().string().starts_with(".hostjit-") && path.extension() == ".tmp";
+void DraftFile::remove_if_abandoned(const std::filesystem::path& path) {
+  if (fnmatch(".hostjit-+([0-9])-+([0-9a-f]).tmp", path.filename().c_str(), FNM_EXTMATCH) != 0) {
+    return;
+  }
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (flock(descriptor, LOCK_SH | LOCK_NB) == 0) {
+    unlink(path.c_str());
+  }
+  close(descriptor);
 }
 
 void DraftFile::write(std::string_view bytes) const {
@@ -116,8 +141,7 @@ bool PinnedPath::is_replaced() const {
 
 FolderLock::FolderLock(const std::filesystem::path& folder)
     : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-  while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
-  }
+  lock(descriptor_);
 }
 
 FolderLock::~FolderLock() {

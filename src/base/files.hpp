@@ -28,7 +28,11 @@ struct MappedFile {
 
 MappedFile map_file(const std::filesystem::path& path);
 
-// A file that is written beside `destination`, and removed unless it is renamed.
+// Throws if `start` is that of the note which Git leaves in place of a large file.
+void refuse_lfs_pointer(std::string_view start);
+
+// A file that is written beside `destination`, and removed unless it is renamed. It is locked
+// meanwhile, which tells it from what a killed process has left.
 class DraftFile {
  public:
   // It gets the permissions of `destination` if that exists, else `mode` less the umask.
@@ -37,7 +41,8 @@ class DraftFile {
   DraftFile& operator=(const DraftFile&) = delete;
   ~DraftFile();
 
-  static bool is_draft(const std::filesystem::path& path);
+  // Removes the file if it is a draft that nobody is writing.
+  static void remove_if_abandoned(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
   void write(std::string_view bytes) const;

@@ -20,8 +20,9 @@ spdlog::logger make_logger() {
   return logger;
 }
 
+// Never destroyed: other threads may still log while the process exits.
 spdlog::logger& logger() {
-  static spdlog::logger instance = make_logger();
+  static spdlog::logger& instance = *new spdlog::logger(make_logger());
   return instance;
 }
 

@@ -254,6 +254,11 @@ Number arithmetic(const ir::Operation& operation, const Numbers& numbers,
   return result(operation, x, y);
 }
 
+// Halves are computed in f32, and so rounded twice.
+Number in_arithmetic_dtype(const ir::Operation& operation, Number result) {
+  return is_half(operation.made_type().dtype) ? converted(result, DType::f32) : result;
+}
+
 // The caller converts it to the result's dtype.
 Number element_result(const ir::Operation& operation, const Numbers& numbers) {
   switch (operation.opcode) {
@@ -263,8 +268,9 @@ Number element_result(const ir::Operation& operation, const Numbers& numbers) {
     case Opcode::where:
       return numbers[std::get<bool>(numbers[0]) ? 1 : 2];
     default:
-      return is_float(operation.operand_dtype) ? arithmetic(operation, numbers, real_result)
-                                               : arithmetic(operation, numbers, integer_result);
+      return is_float(operation.operand_dtype)
+                 ? in_arithmetic_dtype(operation, arithmetic(operation, numbers, real_result))
+                 : arithmetic(operation, numbers, integer_result);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <new>
 
 #include "analysis/streams.hpp"
@@ -13,12 +14,16 @@
 #include "interp/ranks.hpp"
 #include "interp/step.hpp"
 #include "ir/groups.hpp"
+#include "runtime/fork.hpp"
 
 namespace hostjit::interp {
 namespace {
 
 using ir::Opcode;
 using Data = std::vector<Datum>;
+
+// Of operands; about a millisecond.
+constexpr std::int64_t elements_between_polls = 1 << 15;
 
 // Gives the exception in flight its place.
 [[noreturn]] void rethrow_at(const ir::Function& function, ir::Location location) {
@@ -43,6 +48,15 @@ bool reads_elements(const ir::Operation& operation) {
          operation.opcode == Opcode::item || operation.opcode == Opcode::load;
 }
 
+bool is_scalar_arithmetic(const ir::Operation& operation) {
+  return operation.category() == ir::Category::elementwise && operation.results.size() == 1 &&
+         !operation.result()->type.is_tensor;
+}
+
+std::string message_of(const ir::Operation& assertion) {
+  return assertion.get<std::string>("message", "an assertion failed");
+}
+
 class Machine final : public Surroundings {
  public:
   Machine(const ir::Function& function, const Settings& settings, Memory& memory, Frame& frame)
@@ -51,6 +65,11 @@ class Machine final : public Surroundings {
   Data call(std::span<const Datum> arguments) {
     try {
       define_parameters(arguments);
+      for (const ir::Requirement* requirement : ir::entry_requirements(function_)) {
+        if (const std::optional<std::string> message = frame_.violation(*requirement)) {
+          throw ArgumentError(*message);
+        }
+      }
       if (settings_.follow_plan) {
         open_arena();
       }
@@ -61,6 +80,28 @@ class Machine final : public Surroundings {
     } catch (const std::exception&) {
       rethrow_at(function_, location_);
     }
+  }
+
+  std::optional<std::string> failed_precondition(std::span<const Datum> arguments) {
+    define_parameters(arguments);
+    const auto is_violated = [&](const ir::Requirement& each) {
+      return frame_.violation(each).has_value();
+    };
+    if (std::ranges::any_of(function_.requirements(), is_violated)) {
+      return std::nullopt;
+    }
+    for (const ir::Operation* operation : function_.body().operations) {
+      if (operation->opcode == Opcode::assert_) {
+        if (!std::get<bool>(frame_.get(*operation->operands[0]))) {
+          return function_.source()->render(operation->location, message_of(*operation));
+        }
+      } else if (is_scalar_arithmetic(*operation)) {
+        run_simple(*operation);
+      } else {
+        break;
+      }
+    }
+    return std::nullopt;
   }
 
   std::int64_t value_of(ir::Size size) const override { return frame_.value_of(size); }
@@ -80,11 +121,6 @@ class Machine final : public Surroundings {
       location_ = parameter.location;
       frame_.define(*parameter.value, tensor != nullptr ? memory_.argument(*tensor, parameter.inout)
                                                         : arguments[position]);
-    }
-    for (const ir::Requirement* requirement : ir::entry_requirements(function_)) {
-      if (const std::optional<std::string> message = frame_.violation(*requirement)) {
-        throw ArgumentError(*message);
-      }
     }
   }
 
@@ -216,7 +252,7 @@ class Machine final : public Surroundings {
         break;
       case Opcode::assert_:
         if (!std::get<bool>(step.operands[0])) {
-          throw Failure(operation.get<std::string>("message", "an assertion failed"));
+          throw Failure(message_of(operation));
         }
         break;
       case Opcode::call:
@@ -248,10 +284,17 @@ class Machine final : public Surroundings {
     define_all(step.operation.results, results);
   }
 
-  void poll(const ir::Operation& loop) const {
-    if (settings_.host != nullptr) {
-      settings_.host->poll(loop.location);
+  void poll(const ir::Operation& operation) const {
+    const auto look = [&] {
+      if (settings_.host != nullptr) {
+        settings_.host->poll(operation.location);
+      }
+    };
+    if (trip_ == nullptr) {
+      return look();
     }
+    const std::scoped_lock lock(trip_->overlap.caller_mutex());
+    trip_->overlap.poll(trip_->number, look);
   }
 
   void compute(const Step& step) {
@@ -263,6 +306,15 @@ class Machine final : public Surroundings {
     }
     if (is_collective(operation) && phase_of(operation) == ir::Phase::wait) {
       return;
+    }
+    if (unpolled_elements_ >= elements_between_polls) {
+      unpolled_elements_ = 0;
+      poll(operation);
+    }
+    for (const Datum& operand : step.operands) {
+      if (const auto* tensor = std::get_if<Tensor>(&operand)) {
+        unpolled_elements_ += std::min(tensor->element_count(), elements_between_polls);
+      }
     }
     Datum value =
         uses_ranks(operation) ? perform_on_ranks(step, memory_, settings_.host) : perform(step);
@@ -356,6 +408,8 @@ class Machine final : public Surroundings {
     }
     const auto [entry, added] = overlaps_.try_emplace(loop.id);
     if (added) {
+      // The analysis locks the function's sizes.
+      const runtime::ForkDelay delay;
       entry->second = analysis::can_overlap(function_, analysis::Aliases(function_), loop);
     }
     return entry->second;
@@ -425,6 +479,7 @@ class Machine final : public Surroundings {
   const Trip* trip_ = nullptr;
   std::span<const ir::Operation* const> ordered_;
   Data operands_;
+  std::int64_t unpolled_elements_ = 0;
   ir::Location location_;
 };
 
@@ -446,17 +501,38 @@ class NoRun final : public Surroundings {
 
 std::vector<Datum> run(const ir::Function& function, std::span<const Datum> arguments,
                        const Settings& settings, Stats& stats) {
-  Memory memory(settings);
+  const Memory::Balance balance = std::make_shared<std::atomic<std::int64_t>>();
   try {
-    Data results = [&] {
-      Frame frame(function);
-      return Machine(function, settings, memory, frame).call(arguments);
-    }();
-    memory.report(stats, true);
-    return results;
+    Memory memory(settings, balance);
+    try {
+      Data results = [&] {
+        Frame frame(function);
+        return Machine(function, settings, memory, frame).call(arguments);
+      }();
+      memory.report(stats);
+      return results;
+    } catch (...) {
+      memory.report(stats);
+      throw;
+    }
   } catch (...) {
-    memory.report(stats, false);
+    // A failed call skips its deallocs, so what counts is what the allocator has not got back.
+    stats.live_bytes = *balance;
     throw;
+  }
+}
+
+std::optional<std::string> failed_precondition(const ir::Function& function,
+                                               std::span<const Datum> arguments) {
+  const Settings settings;
+  Memory memory(settings, std::make_shared<std::atomic<std::int64_t>>());
+  Frame frame(function);
+  try {
+    return Machine(function, settings, memory, frame).failed_precondition(arguments);
+  } catch (const Failure&) {
+    return std::nullopt;
+  } catch (const ir::SizeError&) {
+    return std::nullopt;
   }
 }
 

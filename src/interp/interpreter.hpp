@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "hostjit/executable.hpp"
@@ -40,6 +41,11 @@ struct Settings {
 // the per-call part of `stats`, also when it throws.
 std::vector<Datum> run(const ir::Function& function, std::span<const Datum> arguments,
                        const Settings& settings, Stats& stats);
+
+// Sizes are checked at entry, before the assertions that the body starts with. If one of those
+// fails too, this is its message, which tells more. The arguments are as for `run`.
+std::optional<std::string> failed_precondition(const ir::Function& function,
+                                               std::span<const Datum> arguments);
 
 // The result of one operation that has no blocks, no `out=` and no symbols, for folding constants.
 // Throws `RunError` as a run would.

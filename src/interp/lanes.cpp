@@ -14,10 +14,8 @@ class SharedHost final : public Host {
  public:
   SharedHost(Host* host, std::mutex& mutex) : host_(host), mutex_(mutex) {}
 
-  void poll(ir::Location location) override {
-    const std::scoped_lock lock(mutex_);
-    host_->poll(location);
-  }
+  // The lane holds the mutex already.
+  void poll(ir::Location location) override { host_->poll(location); }
 
   void call(std::string_view name, ir::Location location, std::span<const Datum> arguments,
             std::span<Datum> results) override {
@@ -36,8 +34,8 @@ class SharedHost final : public Host {
 };
 
 struct Lane {
-  Lane(const Settings& settings, const Frame& outer)
-      : memory(settings),
+  Lane(const Settings& settings, const Memory::Balance& balance, const Frame& outer)
+      : memory(settings, balance),
         frame(outer.lent([&](const Tensor& tensor) { return memory.borrow(tensor); })) {}
 
   Memory memory;
@@ -54,14 +52,18 @@ void run_in_lanes(const Settings& settings, Memory& memory, const Frame& frame, 
   if (count == 0) {
     return;
   }
-  runtime::Overlap overlap;
+  runtime::Overlap overlap([&] {
+    if (settings.host != nullptr) {
+      settings.host->poll({});
+    }
+  });
   SharedHost host(settings.host, overlap.caller_mutex());
   Settings shared = settings;
   shared.host = settings.host != nullptr ? &host : nullptr;
   shared.memory_limit = memory.share_of_limit(static_cast<std::int64_t>(count));
   std::deque<Lane> lanes;
   while (lanes.size() < count) {
-    lanes.emplace_back(shared, frame);
+    lanes.emplace_back(shared, memory.balance(), frame);
   }
   const auto failed =
       overlap.run(context, count, trips, [&](std::size_t number, std::uint64_t trip) {
@@ -77,7 +79,7 @@ void run_in_lanes(const Settings& settings, Memory& memory, const Frame& frame, 
   for (Lane& lane : lanes) {
     lane.frame.reset();
     Stats stats;
-    lane.memory.report(stats, !failed);
+    lane.memory.report(stats);
     total.allocations += stats.allocations;
     total.peak_bytes += stats.peak_bytes;
     total.live_bytes += stats.live_bytes;

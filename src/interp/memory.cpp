@@ -91,10 +91,11 @@ std::shared_ptr<void> Memory::allocate(std::int64_t bytes,
   if (data == nullptr) {
     throw Failure(fmt::format("out of memory for {} bytes", bytes));
   }
-  if (!allocator) {
-    return {data, std::free};
-  }
-  return {data, [allocator, request](void* memory) { allocator->release(memory, request); }};
+  *balance_ += bytes;
+  return {data, [allocator, request, balance = balance_](void* memory) {
+            allocator ? allocator->release(memory, request) : std::free(memory);
+            *balance -= static_cast<std::int64_t>(request.bytes);
+          }};
 }
 
 void Memory::check_limit(std::int64_t bytes) const {
@@ -288,10 +289,10 @@ void Memory::hand_over(std::vector<Datum>& results) {
   }
 }
 
-void Memory::report(Stats& stats, bool returned) const {
+void Memory::report(Stats& stats) const {
   stats.allocations = allocations_;
   stats.peak_bytes = 0;
-  stats.live_bytes = returned ? leaked_bytes_ : 0;
+  stats.live_bytes = leaked_bytes_;
   std::int64_t result_bytes = 0;
   for (const Period& period : periods_) {
     result_bytes += period.result_bytes;

@@ -3,6 +3,7 @@
 // is a `std::logic_error`.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -17,7 +18,11 @@ namespace hostjit::interp {
 // Must outlive the tensors that it gives, but for those from `hand_over`.
 class Memory {
  public:
-  explicit Memory(const Settings& settings) : settings_(settings) {}
+  // The bytes that have been allocated and not yet freed.
+  using Balance = std::shared_ptr<std::atomic<std::int64_t>>;
+
+  Memory(const Settings& settings, Balance balance)
+      : settings_(settings), balance_(std::move(balance)) {}
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
 
@@ -48,7 +53,8 @@ class Memory {
   // Makes the results independent of the run.
   void hand_over(std::vector<Datum>& results);
   // Call it when no tensor of the run is left.
-  void report(Stats& stats, bool returned) const;
+  void report(Stats& stats) const;
+  const Balance& balance() const { return balance_; }
 
   // Rounded up to the alignment of buffers. Throws `ir::SizeError` on overflow.
   static std::int64_t padded_bytes(DType dtype, Extents shape);
@@ -71,6 +77,7 @@ class Memory {
   void copy_out(std::vector<Datum>& results, const Buffer& buffer);
 
   const Settings& settings_;
+  Balance balance_;
   std::int64_t bytes_in_use_ = 0;
   std::int64_t leaked_bytes_ = 0;
   std::int64_t allocations_ = 0;

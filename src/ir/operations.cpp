@@ -209,7 +209,8 @@ std::vector<OperationInfo> make_table() {
 }  // namespace
 
 std::span<const OperationInfo> all_operations() {
-  static const std::vector<OperationInfo> table = make_table();
+  // Never destroyed: other threads may still read programs while the process exits.
+  static const auto& table = *new std::vector<OperationInfo>(make_table());
   return table;
 }
 

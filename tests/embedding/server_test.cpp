@@ -60,6 +60,45 @@ TEST_CASE("a loop stops at its back edge, with nothing leaked") {
   }
 }
 
+TEST_CASE("a call with no loop stops between its kernels") {
+  const Program program = parse(R"(func @f(inout %done: f32[1], %x: f32[N, N]) {
+    %a = matmul(%x, %x)
+    %b = matmul(%a, %a)
+    %c = matmul(%b, %b)
+    store(%done, 1.0, 0)
+    return %c
+  })");
+  for (const Engine engine : both_engines) {
+    const std::int64_t side = engine == Engine::jit ? 512 : 150;
+    const Tensor done = floats({1}, {0});
+    const std::vector<Datum> arguments{done, floats({side, side}, Floats(side * side, 0))};
+    int polls = 0;
+    CHECK_THROWS_AS(compile(program, {.engine = engine})
+                        .call(arguments, {.should_stop = [&] { return ++polls == 2; }}),
+                    CancelledError);
+    CHECK(values(done) == Floats{0});
+  }
+}
+
+TEST_CASE("the assertions that a function starts with explain a size that does not fit") {
+  const Program program = parse(R"(func @f(%x: f32[N], %table: f32[4]) {
+    %fits = le(N, 4)
+    assert(%fits, message="at most four")
+    %part = slice(%table, dim=0, stop=N)
+    %y = add(%x, %part)
+    return %y
+  })");
+  for (const Engine engine : both_engines) {
+    const Executable f = compile(program, {.engine = engine});
+    const auto refused = [&](std::int64_t size, std::int64_t table) {
+      return refusal<ArgumentError>(
+          [&] { f({floats({size}, Floats(size)), floats({table}, Floats(table))}); });
+    };
+    check_contains(refused(5, 4), "at most four");
+    check_contains(refused(5, 3), "%table");
+  }
+}
+
 TEST_CASE("a call that is cancelled already does not start") {
   const Tensor t = floats({1}, {1});
   const std::vector<Datum> arguments{t};

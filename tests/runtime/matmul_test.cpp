@@ -153,6 +153,45 @@ TEST_CASE("matmul is right where it takes a large matrix in streams, panels or b
   }
 }
 
+TEST_CASE("a product has the same bits on any number of threads") {
+  std::mt19937 random(3);
+  const auto numbers = [&](Index count) {
+    std::vector<float> all(count);
+    std::ranges::generate(all, [&] { return static_cast<float>(random() % 2001) / 999 - 1; });
+    return all;
+  };
+  for (const std::array<Index, 3>& sides : std::vector<std::array<Index, 3>>{{1, 1000, 576},
+                                                                             {1, 999, 5000},
+                                                                             {999, 1, 700},
+                                                                             {5, 1001, 333},
+                                                                             {300, 500, 700},
+                                                                             {700, 20, 130},
+                                                                             {530, 601, 90}}) {
+    const Index m = sides[0];
+    const Index n = sides[1];
+    const Index k = sides[2];
+    const std::vector<float> a = numbers(m * k);
+    const std::vector<float> b = numbers(k * n);
+    for (const int layout : {0, 1, 2, 3}) {
+      const auto product = [&](Index threads) {
+        std::vector<float> c(m * n);
+        const bool turns_a = layout % 2 == 1;
+        const bool turns_b = layout >= 2;
+        const Index words[] = {
+            word(a.data()),  word(b.data()),  word(c.data()),  m, n, k, turns_a ? 1 : k,
+            turns_a ? m : 1, turns_b ? 1 : n, turns_b ? k : 1, n, 1, 0};
+        Context context{.threads = threads};
+        REQUIRE(hostjit_matmul_f32(&context, words) == 0);
+        return c;
+      };
+      CAPTURE(m);
+      CAPTURE(layout);
+      const std::vector<float> alone = product(1);
+      CHECK((product(2) == alone && product(3) == alone && product(7) == alone));
+    }
+  }
+}
+
 TEST_CASE("matmul takes a stride beyond 32 bits") {
   constexpr Index stride = (Index{1} << 32) + 200;
   constexpr std::size_t bytes = (stride + 200) * sizeof(float);
