@@ -90,6 +90,24 @@ hostjit_status hostjit_program_save(const hostjit_program* program, const char* 
 hostjit_status hostjit_program_copy(const hostjit_program* program, hostjit_program** copy);
 /* Gives IR text, for the C library's `free`. */
 hostjit_status hostjit_program_text(const hostjit_program* program, char** text);
+
+/* A parameter or a result. Its texts last for as long as the handle that it came from. */
+typedef struct {
+  const char* name; /* without the `%`; empty for a result that is a literal */
+  const char* type; /* as in IR text: "i64[batch, 128]" */
+  hostjit_kind kind;
+  DLDataType dtype;
+  bool is_inout;
+} hostjit_port;
+
+/* In the order that a call takes and gives them. The counts are 0 for null. */
+size_t hostjit_program_parameter_count(const hostjit_program* program);
+size_t hostjit_program_result_count(const hostjit_program* program);
+hostjit_status hostjit_program_parameter(const hostjit_program* program, size_t index,
+                                         hostjit_port* parameter);
+hostjit_status hostjit_program_result(const hostjit_program* program, size_t index,
+                                      hostjit_port* result);
+
 /* Like every function here that frees a handle, it accepts null. */
 void hostjit_program_free(hostjit_program* program);
 
@@ -201,9 +219,11 @@ typedef struct {
   /* One for each result: a tensor of its dtype and shape to put it in, or null. A fresh result is
    * made right there if the tensor is row-major and overlaps no argument; any other is copied. */
   const DLTensor* const* result_buffers;
-  /* These two end the call when it starts, or at the back edge of a loop. */
+  /* These two end the call when it starts, between kernels, or at the back edge of a loop. */
   int64_t timeout_ns; /* 0 for none */
   const hostjit_cancel_token* cancel_token;
+  /* For each argument, the name of its parameter. The arguments may then be in any order. */
+  const char* const* argument_names;
 } hostjit_call_options;
 
 /* Arguments of any strides are used in place. A result that is a view of an argument, or is in a

@@ -45,6 +45,8 @@ class HOSTJIT_API Program {
 
   bool empty() const noexcept { return body_ == nullptr; }
   std::vector<Parameter> parameters() const;
+  // Each has the name of the value that is returned, which a literal lacks. None is `inout`.
+  std::vector<Parameter> results() const;
 
   // The shape that each parameter must have (empty for a scalar) when the size symbols and `i64`
   // parameters have these values. Keys are spelled as in IR text: "B", "%n". A parameter is left

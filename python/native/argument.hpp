@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "gil.hpp"
 #include "hostjit/error.hpp"
 #include "hostjit/tensor.hpp"
 

@@ -29,38 +29,32 @@ struct Shortcut {
   Py_ssize_t argument_count = 0;
   Device device;
   std::optional<TorchState> torch;  // unset if there are no such calls
-  nb::dict forward_ad;              // the variables of that module
-  nb::object current_level = nb::steal(PyUnicode_InternFromString("_current_level"));
 
   bool takes(PyObject* arguments, PyObject* keywords) const {
-    if (!torch || has_keywords(keywords) || PyTuple_GET_SIZE(arguments) != argument_count) {
-      return false;
-    }
-    PyObject* level = PyDict_GetItem(forward_ad.ptr(), current_level.ptr());
-    return level != nullptr && PyLong_AsLong(level) < 0 && !torch->is_autocast_enabled(device);
+    return torch && !has_keywords(keywords) && PyTuple_GET_SIZE(arguments) == argument_count &&
+           !torch->is_autocast_enabled(device);
   }
 };
 
 void open_shortcut(Shortcut& shortcut, nb::handle_t<Function> function, Py_ssize_t argument_count) {
   shortcut.device = nb::inst_ptr<Function>(function)->executable().device();
-  shortcut.forward_ad =
-      nb::cast<nb::dict>(nb::module_::import_("torch.autograd.forward_ad").attr("__dict__"));
   shortcut.argument_count = argument_count;
   shortcut.function = nb::borrow(function);
-  shortcut.torch = TorchState::find(nb::module_::import_("torch"));
+  shortcut.torch = TorchState::find();
 }
 
 PyObject* call_module(PyObject* self, PyObject* arguments, PyObject* keywords) {
   try {
     const Shortcut& shortcut = *nb::inst_ptr<Shortcut>(self);
     if (!nb::inst_ready(self) || !shortcut.takes(arguments, keywords)) {
-      return PyObject_Call(nb::getattr(self, "_call").ptr(), arguments, keywords);
+      const nb::object method = nb::getattr(self, "_call");
+      return stopping_at_exit([&] { return PyObject_Call(method.ptr(), arguments, keywords); });
     }
     if (PyObject* results = call_function(shortcut.function.ptr(), arguments, nullptr)) {
       return results;
     }
     nb::python_error error;
-    nb::getattr(self, "_blame_arguments")(error.value());
+    nb::getattr(self, "_blame_arguments")(error.value(), nb::handle(arguments));
     error.restore();
   } catch (nb::python_error& error) {
     error.restore();
@@ -96,7 +90,7 @@ PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords)
     }
     const std::span items(PySequence_Fast_ITEMS(arguments),
                           static_cast<std::size_t>(PyTuple_GET_SIZE(arguments)));
-    return (*nb::inst_ptr<Function>(self))(items).release().ptr();
+    return stopping_at_exit([&] { return (*nb::inst_ptr<Function>(self))(items).release().ptr(); });
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const Error&) {
@@ -109,7 +103,8 @@ PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords)
 
 void define_shortcut(nb::module_& module) {
   const std::array<PyType_Slot, 2> slots{{{Py_tp_call, reinterpret_cast<void*>(call_module)}, {}}};
-  nb::class_<Shortcut>(module, "Shortcut", nb::type_slots(slots.data()))
+  nb::class_<Shortcut>(module, "Shortcut", nb::type_slots(slots.data()),
+                       nb::is_weak_referenceable())
       .def(nb::init<>())
       .def("_open", open_shortcut);
 }

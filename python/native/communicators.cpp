@@ -24,9 +24,9 @@ std::size_t bytes_of(const Tensor& tensor) {
 
 template <typename Work>
 auto in_python(const Work& work) {
-  const nb::gil_scoped_acquire acquired;
+  const GilHeld acquired;
   try {
-    return work();
+    return stopping_at_exit(work);
   } catch (const nb::python_error& error) {
     std::throw_with_nested(Error(nb::str(error.value()).c_str()));
   }

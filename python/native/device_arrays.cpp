@@ -40,7 +40,7 @@ nb::object share(const DeviceArray& array, std::optional<std::int64_t> stream,
   }
   // -1 asks for no waiting, and 1 and 2 are ordered behind the legacy stream already.
   if (stream.value_or(1) > 2) {
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     synchronize(array.tensor.device());
   }
   return nb::steal(
@@ -48,7 +48,7 @@ nb::object share(const DeviceArray& array, std::optional<std::int64_t> stream,
 }
 
 Tensor copy_without_gil(const Tensor& tensor, Device device) {
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   return copy_to(tensor, device);
 }
 
@@ -88,7 +88,7 @@ nb::object to_device_array(const Tensor& tensor, const Origin* origin) {
 }
 
 void define_device_arrays(nb::module_& module) {
-  nb::class_<DeviceArray>(module, "DeviceArray", nb::is_final(),
+  nb::class_<DeviceArray>(module, "DeviceArray", nb::is_final(), nb::is_weak_referenceable(),
                           "An array on a GPU, which other libraries take through DLPack.")
       .def_prop_ro("shape", shape_of)
       .def_prop_ro(

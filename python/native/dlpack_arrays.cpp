@@ -80,9 +80,8 @@ struct Export {
 void delete_export(DLManagedTensorVersioned* managed) {
   const std::unique_ptr<Export> exported(static_cast<Export*>(managed->manager_ctx));
   if (exported->keeper != nullptr && Py_IsInitialized() != 0) {
-    const PyGILState_STATE state = PyGILState_Ensure();
+    const GilHeld held;
     Py_DECREF(exported->keeper);
-    PyGILState_Release(state);
   }
 }
 

@@ -36,7 +36,8 @@ void assign(Datum& place, nb::handle value) {
   if (given.dtype() != tensor->dtype() || !std::ranges::equal(given.shape(), tensor->shape())) {
     throw Unusable("must be " + type_text(*tensor) + ", but is " + type_text(given));
   }
-  to_numpy(*tensor, nullptr)[nb::ellipsis()] = to_numpy(given, nullptr);
+  call_python(to_numpy(*tensor, nullptr).attr("__setitem__"),
+              nb::make_tuple(nb::ellipsis(), to_numpy(given, nullptr)));
 }
 
 bool is_argument(const Datum& result, std::span<const Datum> arguments) {
@@ -65,13 +66,13 @@ void take_results(const ExternalCall& call, const nb::object& returned) {
 }
 
 void run(nb::handle callable, const ExternalCall& call) {
-  const nb::gil_scoped_acquire acquired;
+  const GilHeld acquired;
   try {
     nb::list arguments;
     for (const Datum& argument : call.arguments) {
       arguments.append(copy_for_python(argument));
     }
-    take_results(call, callable(*arguments));
+    take_results(call, call_python(callable, nb::tuple(arguments)));
     for (std::size_t position = 0; position < call.arguments.size(); ++position) {
       if (Datum written = call.arguments[position]; call.parameters[position].is_inout) {
         assign(written, arguments[position]);
@@ -89,7 +90,7 @@ void run(nb::handle callable, const ExternalCall& call) {
 std::shared_ptr<PyObject> share(nb::object object) {
   return {object.release().ptr(), [](PyObject* last) {
             if (Py_IsInitialized() != 0) {
-              const nb::gil_scoped_acquire acquired;
+              const GilHeld acquired;
               Py_DECREF(last);
             }
           }};

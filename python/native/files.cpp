@@ -30,14 +30,14 @@ void save_with(const Function& function, nb::handle path, const std::string& met
       throw ProgramError("the tensor \"" + name + "\" " + reason.what());
     }
   }
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   save(function.executable().program(), file, attachments);
 }
 
 Saved load_saved(nb::handle path, const nb::bytes& entry) {
   const std::string file = path_from(path);
   const std::string name(entry.c_str(), entry.size());
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   Saved saved;
   saved.program = load(file, name, saved.attachments);
   return saved;
@@ -59,7 +59,7 @@ nb::dict tensors_of(const Saved& saved, bool as_torch) {
 }
 
 Function compile_saved(const Saved& saved, const Options& options, bool prefers_torch) {
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   return {saved.program, options, prefers_torch};
 }
 

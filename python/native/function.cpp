@@ -1,6 +1,7 @@
 #include "function.hpp"
 
 #include <algorithm>
+#include <map>
 #include <memory_resource>
 
 #include "device_arrays.hpp"
@@ -39,15 +40,49 @@ nb::object to_python(const Datum& result, std::span<const Origin> origins, const
   return scalar_to_python(result);
 }
 
+// By their places, the results that share a block with another.
+std::map<std::size_t, nb::object> to_aliases(const std::vector<Datum>& results,
+                                             std::span<const Origin> origins, const Torch& torch) {
+  std::map<std::pair<void*, DType>, std::vector<std::size_t>> blocks;
+  for (std::size_t place = 0; place < results.size(); ++place) {
+    const auto* tensor = std::get_if<Tensor>(&results[place]);
+    if (tensor != nullptr && tensor->owner().use_count() > 1 && tensor->element_count() > 0 &&
+        find_origin(*tensor, origins) == nullptr &&
+        std::ranges::none_of(tensor->strides(), [](std::int64_t stride) { return stride < 0; })) {
+      blocks[{tensor->owner().get(), tensor->dtype()}].push_back(place);
+    }
+  }
+  std::map<std::size_t, nb::object> objects;
+  for (const auto& [block, places] : blocks) {
+    if (places.size() > 1) {
+      std::vector<Tensor> tensors;
+      for (const std::size_t place : places) {
+        tensors.push_back(std::get<Tensor>(results[place]));
+      }
+      auto place = places.begin();
+      for (nb::object& alias : torch.to_aliases(tensors)) {
+        objects.emplace(*place++, std::move(alias));
+      }
+    }
+  }
+  return objects;
+}
+
 nb::object to_python(const std::vector<Datum>& results, std::span<const Origin> origins,
                      const Torch* torch) {
   try {
     if (results.size() <= 1) {
       return results.empty() ? nb::none() : to_python(results.front(), origins, torch);
     }
+    std::map<std::size_t, nb::object> aliases;
+    if (torch != nullptr) {
+      aliases = to_aliases(results, origins, *torch);
+    }
     nb::list list;
-    for (const Datum& result : results) {
-      list.append(to_python(result, origins, torch));
+    for (std::size_t place = 0; place < results.size(); ++place) {
+      const auto alias = aliases.find(place);
+      list.append(alias != aliases.end() ? alias->second
+                                         : to_python(results[place], origins, torch));
     }
     return nb::tuple(list);
   } catch (const Unusable& reason) {
@@ -130,7 +165,7 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
   const std::vector<Datum> results = watch_.call(executable_, data, stream);
   if (stream != nullptr && has_foreign_device_array(data, origins)) {
     // Its owner may free it at once, and does not know of PyTorch's stream.
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     synchronize(executable_.device(), stream);
   }
   calls_from_torch() += prefers_torch_ ? 1 : 0;
@@ -153,7 +188,7 @@ void Function::check_count(std::size_t count) const {
 
 Torch::Checks Function::needed_checks() {
   if (is_trusting_) {
-    return {.gradients = false, .negation = false};
+    return {.gradients = false, .tangents = false, .negation = false};
   }
   const Torch* torch = prefers_torch_ ? reader_.torch() : nullptr;
   return {.gradients = torch == nullptr || torch->is_grad_enabled()};

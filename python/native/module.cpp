@@ -33,7 +33,7 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
       throw ProgramError("the weight \"" + name + "\" " + reason.what());
     }
   }
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   return {parse(source, parsing), options, prefers_torch};
 }
 
@@ -63,7 +63,7 @@ nb::list profile(const Function& function) {
 
 void save(const Function& function, nb::handle path) {
   const std::string name = path_from(path);
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   function.executable().program().save(name);
 }
 
@@ -103,14 +103,23 @@ void define_function(nb::module_& module) {
   const std::array<PyType_Slot, 2> slots{
       {{Py_tp_call, reinterpret_cast<void*>(call_function)}, {}}};
   nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::is_final(),
+                       nb::is_weak_referenceable(),
                        "A compiled program. Any number of threads may call it at once.")
       .def("profile", profile,
            "With profile=True: the time of each operation so far, the dearest first.")
+      // It never changes, so it is its own copy.
+      .def("__copy__", [](nb::handle self) { return nb::borrow(self); })
+      .def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) { return nb::borrow(self); })
+      .def("__reduce__",
+           [](nb::handle /*self*/) {
+             throw nb::type_error(
+                 "compiled code cannot be pickled: use its save(), and hostjit.load()");
+           })
       .def("_trust_arguments", &Function::trust_arguments)
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
       .def(
           "check_calls", [](const Function& function) { function.executable().check_calls(); },
-          nb::call_guard<nb::gil_scoped_release>(),
+          nb::call_guard<GilReleased>(),
           "Waits for this thread's calls on a GPU, and raises if one met a bad index or a zero "
           "divisor.")
       .def("save", save, nb::arg("path").none(),
@@ -136,6 +145,6 @@ NB_MODULE(_native, module) {
   module.def("compile", compile_text);
   module.def("native_calls", [] { return calls_from_torch(); });
   module.def("version", hostjit::version);
-  module.def("trim", hostjit::trim, nb::call_guard<nb::gil_scoped_release>(),
+  module.def("trim", hostjit::trim, nb::call_guard<GilReleased>(),
              "Releases the memory kept for later calls, and returns how many bytes that was.");
 }

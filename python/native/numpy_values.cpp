@@ -61,6 +61,13 @@ double read_float(nb::handle value) {
   return number;
 }
 
+void refuse_masked(nb::handle array) {
+  const nb::module_ masked = nb::module_::import_("numpy.ma");
+  if (nb::cast<bool>(masked.attr("is_masked")(array))) {
+    throw Unusable("has masked elements, which hostjit would read: pass its filled()");
+  }
+}
+
 nb::object keeper_of(const Tensor& tensor) {
   return nb::capsule(new std::shared_ptr<void>(tensor.owner()), [](void* owner) noexcept {
     delete static_cast<std::shared_ptr<void>*>(owner);
@@ -77,6 +84,9 @@ void import_numpy() {
 
 std::optional<Tensor> view_numpy(nb::handle value, Origin& origin) {
   if (PyArray_Check(value.ptr())) {
+    if (!PyArray_CheckExact(value.ptr())) {
+      refuse_masked(value);
+    }
     origin.keeper = nb::borrow(value);
   } else if (PyArray_IsScalar(value.ptr(), Generic)) {
     origin.keeper = checked(PyArray_FromScalar(value.ptr(), nullptr));

@@ -6,26 +6,28 @@ namespace hostjit::python {
 
 namespace nb = nanobind;
 
-std::optional<TorchState> TorchState::find(nb::handle module) {
+nb::module_ torch_compat() { return nb::module_::import_("hostjit._torch.compat"); }
+
+std::optional<TorchState> TorchState::find() {
+  const nb::module_ compat = torch_compat();
   void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) {
     return std::nullopt;
   }
   TorchState state;
-  const auto bind = [&]<typename Pointer>(Pointer& function, const char* symbol) {
-    function = reinterpret_cast<Pointer>(dlsym(library, symbol));
+  const auto bind = [&]<typename Pointer>(Pointer& function, const char* name) {
+    const nb::str symbol(compat.attr("CXX_SYMBOLS")[name]);
+    function = reinterpret_cast<Pointer>(dlsym(library, symbol.c_str()));
     return function != nullptr;
   };
-  if (!bind(state.is_grad_enabled_, "_ZN3c108GradMode10is_enabledEv") ||
-      !bind(state.is_autocast_enabled_,
-            "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE") ||
-      !bind(state.is_neg_, "_ZN2at6native6is_negERKNS_6TensorE")) {
+  if (!bind(state.is_grad_enabled_, "is_grad_enabled") ||
+      !bind(state.is_autocast_enabled_, "is_autocast_enabled") || !bind(state.is_neg_, "is_neg")) {
     return std::nullopt;
   }
-  // An `at::Tensor` is one pointer, which Python shows as `_cdata`.
-  const nb::object sample = module.attr("Tensor")();
+  // An `at::Tensor` is one pointer.
+  const nb::object sample = nb::module_::import_("torch").attr("Tensor")();
   const bool is_as_expected = *static_cast<const std::uintptr_t*>(payload_of(sample)) ==
-                              nb::cast<std::uintptr_t>(sample.attr("_cdata"));
+                              nb::cast<std::uintptr_t>(compat.attr("address_of")(sample));
   return is_as_expected ? std::optional(state) : std::nullopt;
 }
 

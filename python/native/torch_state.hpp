@@ -11,10 +11,13 @@
 
 namespace hostjit::python {
 
+// The one module that knows PyTorch's private names.
+nanobind::module_ torch_compat();
+
 class TorchState {
  public:
   // Nothing if this PyTorch lacks the functions, or lays its tensors out in another way.
-  static std::optional<TorchState> find(nanobind::handle module);
+  static std::optional<TorchState> find();
 
   bool is_grad_enabled() const { return is_grad_enabled_(); }
   bool is_autocast_enabled(Device device) const {

@@ -30,12 +30,14 @@ nb::object view_of_argument(const Tensor& tensor, const Origin& origin) {
 Torch::Torch(nb::handle module, nb::object tensor_type)
     : tensor_type_(std::move(tensor_type)),
       exchange_(exchange_api_of(tensor_type_)),
-      state_(TorchState::find(module)),
+      state_(TorchState::find()),
       is_grad_enabled_(module.attr("is_grad_enabled")),
-      increment_version_(module.attr("_C").attr("_increment_version")),
+      increment_version_(torch_compat().attr("increment_version")),
       is_neg_(tensor_type_.attr("is_neg")),
       requires_grad_(nb::steal(PyUnicode_InternFromString("requires_grad"))),
-      is_cuda_(nb::steal(PyUnicode_InternFromString("is_cuda"))) {}
+      is_cuda_(nb::steal(PyUnicode_InternFromString("is_cuda"))),
+      forward_ad_(torch_compat().attr("dual_level_place")()[0]),
+      dual_level_(torch_compat().attr("dual_level_place")()[1]) {}
 
 std::optional<Torch> Torch::if_imported() {
   const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
@@ -57,6 +59,12 @@ bool Torch::is_grad_enabled() const {
   return state_ ? state_->is_grad_enabled() : is_grad_enabled_().ptr() == Py_True;
 }
 
+bool Torch::has_tangent(nb::handle value) const {
+  PyObject* level = PyDict_GetItem(forward_ad_.ptr(), dual_level_.ptr());
+  return (level == nullptr || PyLong_AsLong(level) >= 0) &&
+         !forward_ad_["unpack_dual"](value).attr("tangent").is_none();
+}
+
 std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   if (!is_tensor(value) || exchange_ == nullptr || value.attr(is_cuda_).ptr() != Py_True) {
     return std::nullopt;
@@ -74,6 +82,9 @@ Tensor Torch::view(nb::handle value, Origin& origin, Checks checks) const {
   }
   if (checks.gradients && value.attr(requires_grad_).ptr() == Py_True && is_grad_enabled()) {
     throw Unusable("requires grad, but hostjit computes no gradients: use torch.no_grad()");
+  }
+  if (checks.tangents && has_tangent(value)) {
+    throw Unusable("has a forward-mode tangent, which hostjit would drop");
   }
   if (checks.negation && (state_ ? state_->is_neg(value) : is_neg_(value).ptr() == Py_True)) {
     throw Unusable("has its negative bit set: pass its resolve_neg()");
@@ -100,6 +111,35 @@ nb::object Torch::to_tensor(const Tensor& tensor, const Origin* origin) const {
       std::ranges::any_of(tensor.strides(), [](std::int64_t stride) { return stride < 0; });
   return origin->is_read_only || runs_backwards ? adopt(tensor.clone(), {})
                                                 : adopt(tensor, origin->keeper);
+}
+
+std::vector<nb::object> Torch::to_aliases(std::span<const Tensor> tensors) const {
+  const Tensor& lowest = *std::ranges::min_element(tensors, {}, &Tensor::data);
+  const auto offset_of = [&](const Tensor& tensor) {
+    return (static_cast<std::byte*>(tensor.data()) - static_cast<std::byte*>(lowest.data())) /
+           size_of(tensor.dtype());
+  };
+  std::int64_t count = 0;
+  for (const Tensor& tensor : tensors) {
+    std::int64_t last = offset_of(tensor);
+    for (std::size_t dim = 0; dim < tensor.rank(); ++dim) {
+      last += (tensor.shape()[dim] - 1) * tensor.strides()[dim];
+    }
+    count = std::max(count, last + 1);
+  }
+  const nb::object as_strided =
+      adopt({lowest.dtype(), lowest.data(), std::array{count}, {}, lowest.owner(), lowest.device()},
+            {})
+          .attr("as_strided");
+  std::vector<nb::object> aliases;
+  aliases.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    // Autograd refuses a write to a view that is made inside one of its functions.
+    aliases.push_back(
+        as_strided(to_list(tensor.shape()), to_list(tensor.strides()), offset_of(tensor))
+            .attr("detach")());
+  }
+  return aliases;
 }
 
 nb::object Torch::adopt(const Tensor& tensor, nb::object keeper) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "argument.hpp"
 #include "torch_state.hpp"
@@ -16,6 +17,7 @@ class Torch {
   // complex tensors have it, and their dtype is refused.
   struct Checks {
     bool gradients = true;
+    bool tangents = true;
     bool negation = true;
   };
 
@@ -30,11 +32,15 @@ class Torch {
   Tensor view(nb::handle value, Origin& origin, Checks checks) const;
   // `origin` is that of the argument which `tensor` aliases, or null.
   nb::object to_tensor(const Tensor& tensor, const Origin* origin) const;
+  // For tensors of one dtype in one block. They get one storage and one version counter, so
+  // autograd notices a write to one when it has saved another.
+  std::vector<nb::object> to_aliases(std::span<const Tensor> tensors) const;
   // Lets autograd notice that a tensor which it saved has been written to.
   void note_write(nb::handle value) const;
 
  private:
   explicit Torch(nb::handle module, nb::object tensor_type);
+  bool has_tangent(nb::handle value) const;
   nb::object adopt(const Tensor& tensor, nb::object keeper) const;
 
   nb::object tensor_type_;
@@ -46,6 +52,9 @@ class Torch {
   nb::object is_neg_;
   nb::object requires_grad_;
   nb::object is_cuda_;
+  // A module's variables, and the name of the one that has the level of forward-mode gradients.
+  nb::object forward_ad_;
+  nb::object dual_level_;
 };
 
 }  // namespace hostjit::python

@@ -137,24 +137,12 @@ class Run {
   explicit Run(const Limits* limits) : limits_(limits) {}
 
   void release_gil() {
-    if (thread_ == nullptr) {
-      thread_ = PyEval_SaveThread();
+    if (!released_) {
+      released_.emplace();
     }
   }
 
-  void acquire_gil() {
-    if (thread_ == nullptr) {
-      return;
-    }
-    try {
-      PyEval_RestoreThread(std::exchange(thread_, nullptr));
-    } catch (...) {
-      // Python is ending, and unwinds a daemon thread, which would drop objects without the GIL.
-      while (true) {
-        pause();
-      }
-    }
-  }
+  void acquire_gil() { released_.reset(); }
 
   bool should_stop() {
     // The first time is the start of the call, which may well have no loop.
@@ -189,7 +177,7 @@ class Run {
   }
 
   const Limits* limits_;
-  PyThreadState* thread_ = nullptr;  // while the GIL is released
+  std::optional<GilReleased> released_;
   std::thread::id caller_ = std::this_thread::get_id();
   bool started_ = false;
   std::optional<std::chrono::nanoseconds> since_;
@@ -241,7 +229,7 @@ void CallWatch::learn(std::int64_t weight, bool was_tiny) {
 }
 
 void define_cancel_scope(nb::module_& module) {
-  nb::class_<CancelScope>(module, "CancelScope", nb::is_final(),
+  nb::class_<CancelScope>(module, "CancelScope", nb::is_final(), nb::is_weak_referenceable(),
                           "Calls made inside `with CancelScope(timeout)` raise CancelledError once "
                           "that many seconds have passed, or it has been cancelled.")
       .def("__init__", start_scope, nb::arg("timeout").none() = nb::none())

@@ -49,6 +49,7 @@ void Aliases::add_flows(const ir::Operation& operation) {
     for (std::size_t position = 0; position < from.size(); ++position) {
       if (from[position]->is_tensor()) {
         facts_[root(*from[position]).id].successors.push_back(to[position]);
+        facts_[to[position]->id].inflows.push_back(from[position]);
       }
     }
   };

@@ -25,6 +25,10 @@ class Aliases {
   std::span<const ir::Value* const> successors(const ir::Value& root) const {
     return facts_[root.id].successors;
   }
+  // The tensors that a `retain`, a carried value or the result of a region may be.
+  std::span<const ir::Value* const> inflows(const ir::Value& root) const {
+    return facts_[root.id].inflows;
+  }
   // Whether it may be a heap buffer, so that its references are counted.
   bool is_counted(const ir::Value& value) const { return facts_[root(value).id].counted; }
 
@@ -48,6 +52,7 @@ class Aliases {
     const ir::Value* root = nullptr;
     std::vector<const ir::Operation*> users;
     ir::Values successors;
+    ir::Values inflows;
     bool counted = false;
     std::uint32_t family = 0;
   };

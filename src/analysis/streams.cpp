@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <optional>
+#include <unordered_set>
 
 #include "ir/declaration.hpp"
 #include "ir/ranks.hpp"
@@ -27,6 +29,7 @@ struct Part {
 struct Access {
   const Operation* operation;
   const Value* tensor;
+  const Value* root;  // one outside the loop that the tensor may be a part of
   bool writes;
   std::optional<Part> part;
 };
@@ -50,9 +53,6 @@ class Iterations {
         loop_(loop),
         index_(*loop.blocks.front()->arguments.front()) {
     for (std::uint32_t id = loop.id + 1; id < loop.end_id; ++id) {
-      note_flows(function.operations()[id]);
-    }
-    for (std::uint32_t id = loop.id + 1; id < loop.end_id; ++id) {
       note_accesses(function.operations()[id]);
     }
   }
@@ -65,12 +65,8 @@ class Iterations {
       if (!write.part || may_overlap_itself(*write.part->base, arguments_are_apart)) {
         return Conflict{&write, &write};
       }
-      const Value& root = aliases_.root(*write.tensor);
       for (const Access& other : accesses_) {
-        const Value& other_root = aliases_.root(*other.tensor);
-        const bool apart = arguments_are_apart && &root != &other_root && root.is_parameter() &&
-                           other_root.is_parameter();
-        if (!apart && aliases_.may_overlap(root, other_root) && other.part != write.part) {
+        if (other.part != write.part && may_share(*write.root, *other.root, arguments_are_apart)) {
           return Conflict{&write, &other};
         }
       }
@@ -84,28 +80,45 @@ class Iterations {
     return holder != nullptr && (holder == &loop_ || loop_.contains(*holder));
   }
 
-  bool is_shared(const Value& tensor) const {
-    const Value& root = aliases_.root(tensor);
-    return !is_inside(root) || std::ranges::count(fed_from_outside_, &root) > 0;
+  // The tensors that it may be a part of, back through branches, loops and retains.
+  Values sources_of(const Value& tensor, bool only_inside) const {
+    Values sources;
+    std::unordered_set<const Value*> seen;
+    for (Values pending{&tensor}; !pending.empty();) {
+      const Value* next = pending.back();
+      pending.pop_back();
+      const Value& root = aliases_.root(*next);
+      const std::span<const Value* const> inflows = aliases_.inflows(root);
+      if (inflows.empty() || (only_inside && !is_inside(root))) {
+        sources.push_back(next);
+      } else if (seen.insert(&root).second) {
+        pending.insert(pending.end(), inflows.begin(), inflows.end());
+      }
+    }
+    return sources;
   }
 
-  void note_flows(const Operation& operation) {
-    Values pending;
-    for (const Value* operand : operation.operands) {
-      if (operand->is_tensor() && !is_inside(aliases_.root(*operand))) {
-        pending.push_back(&aliases_.root(*operand));
-      }
+  const Values& origins_of(const Value& root) const {
+    const auto [entry, added] = origins_.try_emplace(&root);
+    if (added) {
+      entry->second = sources_of(root, false);
     }
-    while (!pending.empty()) {
-      const Value* root = pending.back();
-      pending.pop_back();
-      for (const Value* next : aliases_.successors(*root)) {
-        if (!is_shared(*next)) {
-          fed_from_outside_.push_back(next);
-          pending.push_back(next);
-        }
-      }
+    return entry->second;
+  }
+
+  bool may_share(const Value& first, const Value& second, bool arguments_are_apart) const {
+    if (!aliases_.may_overlap(first, second)) {
+      return false;
     }
+    const auto meets_second = [&](const Value* one) {
+      return std::ranges::any_of(origins_of(second), [&](const Value* other) {
+        const Value& left = aliases_.root(*one);
+        const Value& right = aliases_.root(*other);
+        return &left == &right || (!arguments_are_apart && left.is_parameter() &&
+                                   right.is_parameter() && aliases_.may_overlap(left, right));
+      });
+    };
+    return std::ranges::any_of(origins_of(first), meets_second);
   }
 
   void note_accesses(const Operation& operation) {
@@ -115,8 +128,13 @@ class Iterations {
                        opcode == Opcode::scatter || opcode == Opcode::lane0 ||
                        (opcode == Opcode::reshape && !operation.proved_view);
     const auto note = [&](const Value* tensor, bool writes) {
-      if (tensor->is_tensor() && is_shared(*tensor)) {
-        accesses_.push_back({&operation, tensor, writes, part_of(operation, *tensor)});
+      for (const Value* source : tensor->is_tensor() ? sources_of(*tensor, true) : Values()) {
+        if (const Value& root = aliases_.root(*source); !is_inside(root)) {
+          // An index counts in the tensor that the operation names.
+          const bool has_part = source == tensor || !is_invariant(*source);
+          accesses_.push_back({&operation, tensor, &root, writes,
+                               has_part ? part_of(operation, *source) : std::nullopt});
+        }
       }
     };
     for (const Value* operand : reads ? operation.operands : Values()) {
@@ -270,7 +288,7 @@ class Iterations {
   const Aliases& aliases_;
   const Operation& loop_;
   const Value& index_;
-  Values fed_from_outside_;  // roots inside the loop that may be memory from outside it
+  mutable std::map<const Value*, Values> origins_;
   std::vector<Access> accesses_;
 };
 

@@ -30,6 +30,7 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t most_inline_elements = 16;
 constexpr int most_tries = 100;
+constexpr std::size_t checksum_digits = 32;
 constexpr std::string_view pending_mark = ".pending-";
 
 fs::path pending_path(fs::path weights_path, const std::string& checksum) {
@@ -83,14 +84,17 @@ std::string print_storing(const ir::Function& function, const std::string& weigh
 }
 
 // What saves that were cut short left behind.
-void remove_pending(const fs::path& folder, const fs::path& weights_path) {
+void remove_leftovers(const fs::path& folder, const fs::path& weights_path) {
   const std::string prefix = pending_path(weights_path, "").filename().string();
   std::error_code ignored;
   for (fs::directory_iterator each(folder, ignored); each != fs::directory_iterator();
        each.increment(ignored)) {
-    if (each->path().filename().string().starts_with(prefix)) {
+    const std::string name = each->path().filename().string();
+    if (name.starts_with(prefix) && name.size() == prefix.size() + checksum_digits &&
+        name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string::npos) {
       fs::remove(each->path(), ignored);
     }
+    DraftFile::remove_if_abandoned(each->path());
   }
 }
 
@@ -109,26 +113,35 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
-// Whether the program at `path` was saved with that file, which nothing else then needs.
-bool is_sealed_with(std::string_view text, const fs::path& weights_path) {
-  return text.find("\"weights_file\":" + nlohmann::json(weights_path.filename().string()).dump()) !=
-         std::string_view::npos;
+// By this a weights file shows that a save wrote it. It fits no other tensors, so it is of no use
+// to a tool that copies a file's metadata.
+text::Metadata signature_of(const text::NamedTensors& tensors) {
+  std::string checksums;
+  for (const auto& [name, tensor] : tensors) {
+    checksums += jit::checksum(name) + jit::checksum(bytes_of(tensor));
+  }
+  return {{"hostjit", jit::checksum(checksums)}};
 }
 
-// `model.safetensors` is also what a checkpoint is usually called, and that must not be lost.
-void check_replaceable(std::string_view old_text, const fs::path& weights_path) {
-  if (!fs::exists(weights_path) || is_sealed_with(old_text, weights_path)) {
-    return;
+// `model.safetensors` is also what a checkpoint is usually called, and that must not be lost. Nor
+// must the weights of a program that has been renamed.
+bool is_saved_with(std::string_view old_text, const fs::path& weights_path) {
+  const std::string quoted = nlohmann::json(weights_path.filename().string())
+                                 .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  if (old_text.find(quoted) == old_text.npos &&
+      old_text.find('/' + quoted.substr(1)) == old_text.npos) {
+    return false;
   }
-  const auto is_named = [&](const auto& tensor) {
-    return old_text.find('"' + tensor.first + '"') != std::string_view::npos;
-  };
-  if (old_text.empty() ||
-      !std::ranges::all_of(text::read_safetensors(map_file(weights_path)), is_named)) {
-    refuse_file(
-        weights_path,
-        "saving would replace this file, which holds tensors that are not the saved program's; "
-        "remove it, or save under another name");
+  try {
+    const MappedFile file = map_file(weights_path);
+    // This also knows a file with no signature.
+    if (old_text.find(jit::checksum(file.text())) != old_text.npos) {
+      return true;
+    }
+    const text::NamedTensors tensors = text::read_safetensors(file);
+    return file.text().starts_with(text::safetensors_header(tensors, signature_of(tensors)));
+  } catch (const FileError&) {
+    return false;
   }
 }
 
@@ -141,10 +154,11 @@ fs::path through_links(const fs::path& path) {
 
 void write_files(const fs::path& path, const fs::path& weights_path, Manifest manifest,
                  std::string_view program_text, const text::NamedTensors& tensors) {
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   DraftFile text_draft(path);
   std::optional<DraftFile> weights_draft;
   if (!tensors.empty()) {
-    text::write_safetensors(weights_draft.emplace(weights_path), tensors);
+    text::write_safetensors(weights_draft.emplace(weights_path), tensors, signature_of(tensors));
     weights_draft->sync();
     manifest.weights_file = weights_path.filename().string();
     manifest.weights_checksum = jit::checksum(map_file(weights_draft->path()).text());
@@ -152,12 +166,16 @@ void write_files(const fs::path& path, const fs::path& weights_path, Manifest ma
   text_draft.write(seal(path, manifest, program_text));
   text_draft.sync();
 
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const fs::path pending = pending_path(weights_path, manifest.weights_checksum);
   const FolderLock lock(folder);
-  const std::string old_text = fs::exists(path) ? read_text(path) : "";
+  const bool is_ours = is_saved_with(fs::exists(path) ? read_text(path) : "", weights_path);
   if (weights_draft) {
-    check_replaceable(old_text, weights_path);
+    if (!is_ours && fs::exists(fs::symlink_status(weights_path))) {
+      refuse_file(weights_path,
+                  fmt::format("saving would replace this file, which is not what a save of {} "
+                              "wrote; remove it, or save under another name",
+                              path.filename().string()));
+    }
     weights_draft->rename(pending);
     lock.sync();
   }
@@ -166,13 +184,13 @@ void write_files(const fs::path& path, const fs::path& weights_path, Manifest ma
   std::error_code error;
   if (weights_draft) {
     fs::rename(pending, weights_path, error);
-  } else if (is_sealed_with(old_text, weights_path)) {
+  } else if (is_ours) {
     fs::remove(weights_path, error);
   }
   if (error) {
     throw FileError(fmt::format("{}: {}", weights_path.string(), error.message()));
   }
-  remove_pending(folder, weights_path);
+  remove_leftovers(folder, weights_path);
 }
 
 MappedFile map_weights(const fs::path& weights_path, const std::string& checksum) {
@@ -190,6 +208,7 @@ text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) 
   }
   try {
     const MappedFile file = map_weights(weights_path, manifest.weights_checksum);
+    refuse_lfs_pointer(file.text());
     if (jit::checksum(file.text()) != manifest.weights_checksum) {
       refuse_file(weights_path,
                   fmt::format("it is damaged, or was not saved with {}", path.string()));
@@ -202,14 +221,16 @@ text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) 
   }
 }
 
-Program load_text(const fs::path& path, std::string_view text, const Manifest& manifest,
-                  const std::string& entry, Attachments* attachments) {
+Program load_text(const fs::path& path, std::string_view text,
+                  const std::optional<Manifest>& sealed, const std::string& entry,
+                  Attachments* attachments) {
+  const Manifest manifest = sealed.value_or(Manifest());
   text::WeightFiles files;
   if (!manifest.weights_file.empty()) {
     files[manifest.weights_file] = read_weights(path, manifest);
   }
-  Program program =
-      ProgramAccess::make(text::parse(text, {.entry = entry, .file_name = path.string()}, files));
+  Program program = ProgramAccess::make(
+      text::parse(text, {.entry = entry, .file_name = path.string()}, files, sealed.has_value()));
   if (attachments != nullptr) {
     const text::NamedTensors& stored = files[manifest.weights_file];
     *attachments = {.metadata = manifest.metadata};
@@ -228,12 +249,15 @@ Program load_latest(const fs::path& path, const std::string& entry, Attachments*
     const PinnedPath pinned(path);
     try {
       const std::string text = read_text(path);
+      refuse_lfs_pointer(text);
       const std::optional<Manifest> manifest = unseal(path, text);
-      Program program = load_text(path, text, manifest.value_or(Manifest()), entry, attachments);
+      Program program = load_text(path, text, manifest, entry, attachments);
       // Plain text has no checksum to tell whose weights it got.
       if (manifest || !pinned.is_replaced()) {
         return program;
       }
+    } catch (const FileError& error) {
+      refuse_file(path, error.what());
     } catch (const ProgramError&) {
       if (!pinned.is_replaced()) {
         throw;

@@ -96,6 +96,16 @@ std::vector<Parameter> Program::parameters() const {
   return describe_parameters(ProgramAccess::body(*this));
 }
 
+std::vector<Parameter> Program::results() const {
+  const ir::Function& function = ProgramAccess::body(*this);
+  std::vector<Parameter> described;
+  for (const ir::Annotation& type : function.result_types()) {
+    const ir::Value& value = *function.body().terminator().operands[described.size()];
+    described.push_back({value.name, function.to_string(type), type.dtype, type.is_tensor, false});
+  }
+  return described;
+}
+
 std::vector<std::optional<std::vector<std::int64_t>>> Program::parameter_shapes(
     const std::map<std::string, std::int64_t>& sizes) const {
   const ir::Function& function = ProgramAccess::body(*this);

@@ -7,27 +7,15 @@
 
 #include "arguments.hpp"
 #include "display.hpp"
-#include "elements.hpp"
 #include "files.hpp"
 #include "hostjit/communicator.hpp"
 #include "hostjit/inspect.hpp"
 #include "interrupt.hpp"
-#include "npy.hpp"
 #include "page.hpp"
+#include "results.hpp"
 
 namespace hostjit::cli {
 namespace {
-
-void write_results(const std::filesystem::path& folder, const std::vector<Datum>& results) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) {
-    throw InputError(folder, "cannot make this folder: " + error.message());
-  }
-  for (std::size_t index = 0; index < results.size(); ++index) {
-    write_npy(folder / fmt::format("{}.npy", index), as_tensor(results[index]));
-  }
-}
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -64,8 +52,7 @@ void run_command(const Request& request) {
   const std::shared_ptr<Communicator> ranks = executable.communicator();
   const int rank = ranks != nullptr ? ranks->rank() : 0;
   if (!request.output.empty()) {
-    const std::filesystem::path folder = request.output;
-    write_results(rank == 0 ? folder : folder / fmt::format("rank{}", rank), results);
+    write_results(request, results, rank, ranks != nullptr ? ranks->size() : 1);
   }
   const std::string who =
       ranks != nullptr && ranks->size() > 1 ? fmt::format("rank {}: ", rank) : "";
@@ -101,6 +88,19 @@ void explain_command(const Request& request) {
   fmt::print("{}: {} steps, {} buffers, an arena of {} (lower bound {})\n", request.output,
              explanation.steps.size(), explanation.buffers.size(),
              bytes_text(explanation.arena_bytes), bytes_text(explanation.lower_bound_bytes));
+}
+
+void signature_command(const Request& request) {
+  const Program program = load(request.file, request.entry);
+  const auto list = [](const char* noun, const std::vector<Parameter>& all) {
+    for (std::size_t index = 0; index < all.size(); ++index) {
+      const Parameter& each = all[index];
+      fmt::print("{} {}: {}{}{}\n", noun, index, each.is_inout ? "inout " : "",
+                 each.name.empty() ? "" : "%" + each.name + ": ", each.type);
+    }
+  };
+  list("parameter", program.parameters());
+  list("result", program.results());
 }
 
 void info_command(const Request& /*request*/) {

@@ -9,6 +9,7 @@ void run_command(const Request& request);
 void opt_command(const Request& request);
 void bench_command(const Request& request);
 void explain_command(const Request& request);
+void signature_command(const Request& request);
 void info_command(const Request& request);
 
 // To standard error, and only with `--profile`.

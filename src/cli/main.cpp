@@ -111,12 +111,16 @@ class Command {
     command_.final_callback([&request, action] { action(request); });
   }
 
-  Command& with_program() {
-    Request& request = request_;
-    Options& options = request.options;
-    command_.add_option("file", request.file, "The program")->required()->type_name("F.hir");
-    command_.add_option("--entry", request.entry, "The function (default: the only one, or main)")
+  Command& with_file() {
+    command_.add_option("file", request_.file, "The program")->required()->type_name("F.hir");
+    command_.add_option("--entry", request_.entry, "The function (default: the only one, or main)")
         ->type_name("NAME");
+    return *this;
+  }
+
+  Command& with_program() {
+    Options& options = request_.options;
+    with_file();
     add("--device", "cpu|cuda[:N]", "Where it runs", [&options](const std::string& text) {
       options.device = lower_case(text);
       if (options.device != "cpu" && options.device != "cuda" &&
@@ -263,6 +267,8 @@ int dispatch(int argc, char** argv) {
       .with_inputs()
       .with_output("page.html", "The page to write")
       ->required();
+  Command(app, request, "signature", "List a program's parameters and results", signature_command)
+      .with_file();
   Command(app, request, "info", "Print versions, CPU features, BLAS and GPUs", info_command);
   try {
     app.parse(argc, argv);

@@ -11,6 +11,7 @@
 
 #include "elements.hpp"
 #include "files.hpp"
+#include "request.hpp"
 
 namespace hostjit::cli {
 namespace {
@@ -67,6 +68,9 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 11> refused_
     {"m", "timedelta64"},
     {"", "unknown"},
 }};
+
+// Its spaces mean nothing to a reader, and tell our files from NumPy's, which end with "), }".
+constexpr std::string_view header_end = "),   }";
 
 struct Header {
   const Encoding* encoding = nullptr;
@@ -190,6 +194,9 @@ std::string read_part(InputFile& file, std::size_t bytes, std::string_view part)
 Header read_header(InputFile& file) {
   const std::string start = file.read(magic.size());
   if (start != magic) {
+    if ((start + file.read(32)).starts_with("version https://git-lfs.github.com/")) {
+      file.refuse("it is a Git LFS pointer, not the file itself: fetch that with `git lfs pull`");
+    }
     file.refuse(start.starts_with("PK") ? "it is a zip archive, such as .npz, not a .npy file"
                                         : "it is not a .npy file, such as numpy.save writes");
   }
@@ -295,15 +302,28 @@ Tensor read_npy(const std::string& path, const Parameter& parameter) {
   return fortran_order ? transposed(tensor).clone() : tensor;
 }
 
+bool is_written_here(const std::string& path) {
+  try {
+    InputFile file(path);
+    const std::string start = file.read(4096);
+    const std::size_t end = start.find('}', magic.size() + 4);
+    return start.starts_with(magic) && end != std::string::npos &&
+           std::string_view(start).substr(0, end + 1).ends_with(header_end);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 void write_npy(const std::string& path, const Tensor& tensor) {
   Tensor dense = tensor.is_dense() ? tensor : tensor.clone();
   if (dense.dtype() == DType::bf16) {
     dense = widened(dense);
   }
   const Encoding& encoding = *std::ranges::find(encodings, dense.dtype(), &Encoding::dtype);
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   encoding.bytes() == 1 ? '|' : '<', encoding.code,
-                                   fmt::join(dense.shape(), ", "), dense.rank() == 1 ? "," : "");
+  std::string header =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}{}",
+                  encoding.bytes() == 1 ? '|' : '<', encoding.code, fmt::join(dense.shape(), ", "),
+                  dense.rank() == 1 ? "," : "", header_end);
   std::array<char, 4> version_and_length{1, 0};
   header.append(-(magic.size() + version_and_length.size() + header.size() + 1) % data_alignment,
                 ' ');

@@ -13,5 +13,7 @@ Tensor read_npy(const std::string& path, const Parameter& parameter);
 
 // `bf16`, which NumPy lacks, is widened to `f32`.
 void write_npy(const std::string& path, const Tensor& tensor);
+// Whether the file's header shows that `write_npy` wrote it.
+bool is_written_here(const std::string& path);
 
 }  // namespace hostjit::cli

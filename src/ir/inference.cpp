@@ -68,6 +68,10 @@ bool provably_less(Size left, Size right) {
 
 }  // namespace
 
+bool is_long_sum(Size size) {
+  return size.kind() == Size::Kind::sum && std::ssize(size.operands()) > max_carried_length;
+}
+
 void Inference::verify_form() const {
   const OperationInfo& info = operation_.info();
   if (std::ssize(operation_.operands) < info.min_operands ||
@@ -165,6 +169,11 @@ void Inference::infer(std::string result_name) {
   Value& result = builder_.new_result(operation_, std::move(result_name), std::move(type));
   if (operation_.opcode == Opcode::slice || operation_.opcode == Opcode::shard) {
     shorten_sizes(result);
+  }
+  if (operation_.opcode == Opcode::concat && !operation_.is_grouped() &&
+      is_long_sum(result.type.shape[static_cast<std::size_t>(operation_.dims.front())])) {
+    shorten_sizes(result);
+    result.type = Type::dense(result.type.dtype, result.type.shape);
   }
   if (deals_parts(operation_) && !stated_size(operation_)) {
     const int dim = operation_.dims.front();

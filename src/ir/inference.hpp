@@ -12,6 +12,9 @@
 
 namespace hostjit::ir {
 
+// Such a size of a `concat` gets a symbol, or a chain of them would take quadratic time.
+bool is_long_sum(Size size);
+
 class Inference {
  public:
   // Built only if a requirement cannot be proved.

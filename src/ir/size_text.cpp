@@ -62,7 +62,9 @@ std::string to_string(Size size, const NameOf& name_of) {
     case Kind::product:
       return polynomial(size, name_of);
     case Kind::floor_div:
-      return fmt::format("{} / {}", tight(size.operands()[0], name_of),
+      // Bare, the parser would take it for a fraction.
+      return fmt::format("{} / {}",
+                         size.operands()[0] == 1 ? "(1)" : tight(size.operands()[0], name_of),
                          tight(size.operands()[1], name_of));
     case Kind::min:
     case Kind::max:

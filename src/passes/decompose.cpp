@@ -5,6 +5,7 @@
 
 #include "analysis/aliases.hpp"
 #include "analysis/domain.hpp"
+#include "ir/inference.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -132,7 +133,11 @@ class Decomposer : public Rewriter {
       add({Opcode::cast, {part}, {{"dtype", type.dtype}}, {place}});
       start = stop;
     }
-    if (plain) {
+    if (plain && is_long_sum(start)) {
+      // The size of a slice gets a symbol too.
+      map(operation.result(),
+          value({Opcode::slice, {whole}, {{"dim", Size(operation.dims.front())}}}));
+    } else if (plain) {
       map(operation.result(), whole);
     } else {
       replace(operation, {Opcode::copy, {whole}});

@@ -28,11 +28,19 @@ std::vector<std::string> spellings(const Names& names) {
   return result;
 }
 
+bool has_floats(const ir::Operation& operation) {
+  const auto is_real = [](const ir::Value* value) { return is_float(value->type.dtype); };
+  return std::ranges::any_of(operation.operands, is_real) ||
+         std::ranges::any_of(operation.results, is_real) ||
+         std::ranges::any_of(operation.outs, is_real);
+}
+
 class FunctionParser {
  public:
   FunctionParser(Lexer& lexer, WeightFinder& weights, const Declarations& declarations,
-                 std::string name, std::shared_ptr<const ir::Source> source)
-      : lexer_(lexer),
+                 std::string name, std::shared_ptr<const ir::Source> source, bool is_printed)
+      : is_printed_(is_printed),
+        lexer_(lexer),
         weights_(weights),
         declarations_(declarations),
         builder_(std::move(name), std::move(source)),
@@ -146,6 +154,7 @@ class FunctionParser {
 
   const ir::Operation& plain(ir::OperationSpec spec, const Names& results) {
     std::optional<InlineValues> values;
+    std::optional<ir::Location> fraction;
     if (spec.opcode == Opcode::call || spec.opcode == Opcode::launch) {
       spec.callee = callee();
     }
@@ -159,6 +168,10 @@ class FunctionParser {
         terms_.attribute(spec);
       } else {
         spec.operands.push_back(terms_.operand());
+        const bool is_element = spec.category() == ir::Category::elementwise ||
+                                spec.opcode == Opcode::full ||
+                                (spec.opcode == Opcode::store && spec.operands.size() == 2);
+        fraction = is_element && terms_.fraction() ? terms_.fraction() : fraction;
       }
     });
     if (lexer_.accept(":")) {
@@ -175,7 +188,12 @@ class FunctionParser {
       builder_.begin(std::move(spec));
       return builder_.end(spellings(results));
     }
-    return builder_.add(std::move(spec), results.empty() ? "" : std::string(results.front().text));
+    const ir::Operation& operation =
+        builder_.add(std::move(spec), results.empty() ? "" : std::string(results.front().text));
+    if (fraction && !is_printed_ && has_floats(operation)) {
+      terms_.refuse_fraction(*fraction);
+    }
+    return operation;
   }
 
   std::shared_ptr<const ir::Declaration> callee() {
@@ -259,6 +277,7 @@ class FunctionParser {
     return arguments;
   }
 
+  bool is_printed_;
   Lexer& lexer_;
   WeightFinder& weights_;
   const Declarations& declarations_;
@@ -286,7 +305,7 @@ std::string normalized(std::string_view text) {
 }  // namespace
 
 std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options,
-                                    const WeightFiles& opened) {
+                                    const WeightFiles& opened, bool is_printed) {
   if (text.size() > max_text_bytes) {
     throw ProgramError(
         ir::Source{options.file_name}.render({}, "the text is longer than the limit of 256 MiB"));
@@ -310,7 +329,9 @@ std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& o
     if (function != nullptr) {
       lexer.fail(name.location, fmt::format("@{} is already defined", name.text));
     }
-    function = FunctionParser(lexer, weights, declarations, std::string(name.text), source).parse();
+    function =
+        FunctionParser(lexer, weights, declarations, std::string(name.text), source, is_printed)
+            .parse();
   } while (lexer.peek().kind != Kind::end);
 
   std::string entry = options.entry.substr(options.entry.starts_with('@') ? 1 : 0);

@@ -13,7 +13,8 @@ namespace hostjit::text {
 inline constexpr std::size_t max_text_bytes = std::size_t{256} << 20U;
 
 // Checks every function in the text, and returns the entry. Files in `opened` are not read again.
+// Text that `is_printed` is no slip of anyone's hand, so a `1/B` in it is meant to round down.
 std::unique_ptr<ir::Function> parse(std::string_view text, const ParseOptions& options = {},
-                                    const WeightFiles& opened = {});
+                                    const WeightFiles& opened = {}, bool is_printed = false);
 
 }  // namespace hostjit::text

@@ -112,10 +112,6 @@ Tensor view_tensor(const Entry& entry, DType dtype, std::span<std::byte> bytes,
     throw FileError(fmt::format("'{}' is {}[{}], but has {} bytes", entry.name, name_of(dtype),
                                 fmt::join(entry.shape, ", "), bytes.size()));
   }
-  if (dtype == DType::boolean &&
-      std::ranges::any_of(bytes, [](std::byte value) { return value > std::byte{1}; })) {
-    throw FileError(fmt::format("'{}' holds a bool that is neither 0 nor 1", entry.name));
-  }
   const Tensor tensor(dtype, bytes.data(), entry.shape, {}, owner);
   const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) == 0;
   return aligned ? tensor : tensor.clone();
@@ -138,8 +134,11 @@ Order widest_first(const NamedTensors& tensors) {
   return order;
 }
 
-std::string make_header(const Order& order) {
+std::string make_header(const Order& order, const Metadata& metadata) {
   Json header = Json::object();
+  if (!metadata.empty()) {
+    header[metadata_key] = metadata;
+  }
   std::size_t offset = 0;
   for (const auto* named : order) {
     const auto& [name, tensor] = *named;
@@ -167,6 +166,7 @@ std::string make_header(const Order& order) {
 }  // namespace
 
 NamedTensors read_safetensors(const MappedFile& file) {
+  refuse_lfs_pointer(file.text());
   if (std::ssize(file.bytes) < length_bytes) {
     throw FileError("it is too short to be a safetensors file");
   }
@@ -198,13 +198,30 @@ NamedTensors read_safetensors(const std::filesystem::path& path) {
   }
 }
 
-void write_safetensors(const DraftFile& file, const NamedTensors& tensors) {
-  const Order order = widest_first(tensors);
-  const std::string header = make_header(order);
+std::map<std::string, std::string> read_shard_index(const std::filesystem::path& path) {
+  try {
+    const MappedFile file = map_file(path);
+    refuse_lfs_pointer(file.text());
+    return Json::parse(file.text()).at("weight_map");
+  } catch (const FileError& error) {
+    throw ProgramError(fmt::format("cannot read {}: {}", path.string(), error.what()));
+  } catch (const Json::exception& error) {
+    throw ProgramError(fmt::format(
+        "cannot read {}: an index of shards is JSON with a \"weight_map\" of names ({})",
+        path.string(), error.what()));
+  }
+}
+
+std::string safetensors_header(const NamedTensors& tensors, const Metadata& metadata) {
+  const std::string header = make_header(widest_first(tensors), metadata);
   const std::uint64_t header_bytes = header.size();
-  file.write({reinterpret_cast<const char*>(&header_bytes), length_bytes});
-  file.write(header);
-  for (const auto* named : order) {
+  return std::string(reinterpret_cast<const char*>(&header_bytes), length_bytes) + header;
+}
+
+void write_safetensors(const DraftFile& file, const NamedTensors& tensors,
+                       const Metadata& metadata) {
+  file.write(safetensors_header(tensors, metadata));
+  for (const auto* named : widest_first(tensors)) {
     file.write({static_cast<const char*>(named->second.data()), byte_count(named->second)});
   }
 }

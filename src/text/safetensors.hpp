@@ -14,10 +14,14 @@ namespace hostjit::text {
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
 // By the names that IR text gives the files.
 using WeightFiles = std::map<std::string, NamedTensors>;
+using Metadata = std::map<std::string, std::string>;
 
 // The tensors are dense, aligned to their dtype, and keep their memory alive. Those of dtypes that
 // hostjit lacks are left out. A missing or damaged file is a `ProgramError` that names it.
 NamedTensors read_safetensors(const std::filesystem::path& path);
+
+// From a sharded checkpoint's `model.safetensors.index.json`: the file of each tensor.
+std::map<std::string, std::string> read_shard_index(const std::filesystem::path& path);
 
 // The tensors must be dense. Replaces the file in one step, so that readers of the old one are
 // safe.
@@ -25,6 +29,9 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
 
 // The same on files that are open. These throw `FileError`.
 NamedTensors read_safetensors(const MappedFile& file);
-void write_safetensors(const DraftFile& file, const NamedTensors& tensors);
+void write_safetensors(const DraftFile& file, const NamedTensors& tensors,
+                       const Metadata& metadata = {});
+// All that such a file has before the tensors' bytes.
+std::string safetensors_header(const NamedTensors& tensors, const Metadata& metadata);
 
 }  // namespace hostjit::text

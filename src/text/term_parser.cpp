@@ -18,6 +18,37 @@ bool is_arithmetic(const Token& token) {
   return token.is("+") || token.is("-") || token.is("*") || token.is("/");
 }
 
+// `B/2` may well be meant to round down, but `1/2` and `1/B` are not.
+bool is_fraction(ir::Size dividend, ir::Size divisor, bool starts_with_one) {
+  return dividend.is_constant() && divisor.is_constant()
+             ? *dividend.constant() % *divisor.constant() != 0
+             : dividend == 1 && starts_with_one;
+}
+
+// For the names that NumPy, PyTorch and C give dtypes.
+std::string dtype_hint(std::string_view word) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 14> names{
+      {{"float32", "f32"},
+       {"float", "f32"},
+       {"float64", "f64"},
+       {"double", "f64"},
+       {"float16", "f16"},
+       {"half", "f16"},
+       {"bfloat16", "bf16"},
+       {"int8", "i8"},
+       {"uint8", "u8"},
+       {"int32", "i32"},
+       {"int", "i32"},
+       {"int64", "i64"},
+       {"long", "i64"},
+       {"boolean", "bool"}}};
+  std::string lower(word);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  const auto* found = std::ranges::find_if(
+      names, [&](const auto& name) { return name.first == lower || name.second == lower; });
+  return found != names.end() ? fmt::format(" ({} is written {})", word, found->second) : "";
+}
+
 // The printer spends at most a bracket and a minus sign on each level of a size, so whatever it
 // writes is within this.
 constexpr int max_brackets = 2 * ir::max_size_depth;
@@ -60,7 +91,14 @@ const ir::Value* TermParser::value() {
   return found;
 }
 
+void TermParser::refuse_fraction(ir::Location location) const {
+  lexer_.fail(location,
+              "this / divides integers, and rounds down, but a float is wanted here: write a "
+              "number such as 0.5, or use div; floordiv rounds down on purpose");
+}
+
 const ir::Value* TermParser::operand() {
+  fraction_.reset();
   if (lexer_.peek().kind == Kind::value && !is_arithmetic(lexer_.peek_further())) {
     return value();
   }
@@ -132,11 +170,16 @@ ir::Size TermParser::size() {
 }
 
 ir::Size TermParser::term() {
+  const bool starts_with_one = lexer_.peek().kind == Kind::integer && lexer_.peek().text == "1";
   ir::Size product = factor();
   while (lexer_.peek().is("*") || lexer_.peek().is("/")) {
-    const bool multiplies = lexer_.take().is("*");
+    const Token sign = lexer_.take();
     const ir::Size next = factor();
-    product = multiplies ? product * next : floor_div(product, next);
+    const ir::Size result = sign.is("*") ? product * next : floor_div(product, next);
+    if (sign.is("/") && is_fraction(product, next, starts_with_one)) {
+      fraction_ = sign.location;
+    }
+    product = result;
   }
   return product;
 }
@@ -207,17 +250,24 @@ ir::Size TermParser::named_factor() {
   return *symbol;
 }
 
-ir::Annotation TermParser::type() {
+DType TermParser::dtype(std::string_view noun) {
   const Token word = lexer_.peek();
-  const std::optional<DType> dtype =
+  const std::optional<DType> named =
       word.kind == Kind::word ? dtype_named(word.text) : std::nullopt;
-  if (!dtype) {
-    lexer_.unexpected("a type: one of f32 f64 f16 bf16 i8 u8 i32 i64 bool");
+  if (!named) {
+    lexer_.unexpected(fmt::format("a {}: one of f32 f64 f16 bf16 i8 u8 i32 i64 bool{}", noun,
+                                  dtype_hint(word.text)));
   }
   lexer_.take();
-  ir::Annotation annotation{*dtype, lexer_.accept("[")};
+  return *named;
+}
+
+ir::Annotation TermParser::type() {
+  const Token word = lexer_.peek();
+  const DType named = dtype("type");
+  ir::Annotation annotation{named, lexer_.accept("[")};
   if (!annotation.is_tensor) {
-    if (*dtype != DType::i64 && *dtype != DType::f64 && *dtype != DType::boolean) {
+    if (named != DType::i64 && named != DType::f64 && named != DType::boolean) {
       lexer_.fail(
           word.location,
           fmt::format("a scalar is i64, f64 or bool; a tensor of rank 0 is {}[]", word.text));
@@ -250,12 +300,18 @@ void TermParser::attribute(ir::OperationSpec& spec) {
     }
     return;
   }
-  ir::AttributeValue parsed = attribute_value();
-  const std::vector<ir::AttributeSpec>& known = spec.info().attributes;
-  const auto wanted = std::ranges::find(known, name.text, &ir::AttributeSpec::name);
+  const auto wants = [&](ir::AttributeKind kind) {
+    return std::ranges::any_of(spec.info().attributes, [&](const ir::AttributeSpec& known) {
+      return known.name == name.text && known.kind == kind;
+    });
+  };
+  fraction_.reset();
+  ir::AttributeValue parsed = wants(ir::AttributeKind::dtype) ? dtype("dtype") : attribute_value();
   const auto* size = std::get_if<ir::Size>(&parsed);
-  if (wanted != known.end() && wanted->kind == ir::AttributeKind::real && size != nullptr &&
-      size->is_constant()) {
+  if (wants(ir::AttributeKind::real) && size != nullptr && size->is_constant()) {
+    if (fraction_) {
+      refuse_fraction(*fraction_);
+    }
     parsed = static_cast<double>(*size->constant());
   }
   spec.attributes.push_back({std::string(name.text), std::move(parsed)});

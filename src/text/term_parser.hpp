@@ -26,6 +26,10 @@ class TermParser {
   // Numbers, in brackets that may nest. Gives the shape of the nesting.
   std::vector<std::int64_t> numbers(std::vector<Number>& into);
 
+  // Where the last operand has a quotient such as `1/2`, if it does. As a size, that is 0.
+  std::optional<ir::Location> fraction() const { return fraction_; }
+  [[noreturn]] void refuse_fraction(ir::Location location) const;
+
   bool at_attribute() const;
   // Reads `name=value`, or `out=`, into `spec`.
   void attribute(ir::OperationSpec& spec);
@@ -35,6 +39,7 @@ class TermParser {
 
  private:
   std::optional<ir::Immediate> float_or_bool();
+  DType dtype(std::string_view noun);
   std::int64_t integer(bool negative);
   ir::Size term();
   ir::Size factor();
@@ -45,6 +50,7 @@ class TermParser {
   ir::Builder& builder_;
   Lookup lookup_;
   int nesting_ = 0;
+  std::optional<ir::Location> fraction_;
 };
 
 }  // namespace hostjit::text

@@ -13,10 +13,35 @@ long double exactly(const Number& number) {
   return std::visit([](auto value) { return static_cast<long double>(value); }, number);
 }
 
+bool is_index(const std::string& file) { return file.ends_with("index.json"); }
+
 }  // namespace
+
+std::filesystem::path WeightFinder::path_of(const std::string& file) const {
+  return std::filesystem::absolute(std::filesystem::path(options_.file_name).parent_path() / file);
+}
+
+std::string WeightFinder::shard_of(const std::string& index, const std::string& name) {
+  if (!indexes_.contains(index)) {
+    indexes_.emplace(index, read_shard_index(path_of(index)));
+  }
+  const auto& shards = indexes_.at(index);
+  if (!shards.contains(name)) {
+    throw ProgramError(
+        fmt::format("there is no tensor \"{}\" in {}", name, path_of(index).string()));
+  }
+  if (shards.at(name).empty() || is_index(shards.at(name))) {
+    throw ProgramError(fmt::format("{} puts \"{}\" in \"{}\", which is no safetensors file",
+                                   path_of(index).string(), name, shards.at(name)));
+  }
+  return std::filesystem::path(index).parent_path() / shards.at(name);
+}
 
 std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
                                                       const std::string& name) {
+  if (is_index(file)) {
+    return named(shard_of(file, name), name);
+  }
   std::shared_ptr<const ir::Weight>& weight = found_[{file, name}];
   if (weight != nullptr) {
     return weight;
@@ -24,9 +49,7 @@ std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
   const NamedTensors* tensors = &options_.weights;
   std::filesystem::path path;
   if (!file.empty()) {
-    // Absolute, so that the program still finds it when printed and read somewhere else.
-    path =
-        std::filesystem::absolute(std::filesystem::path(options_.file_name).parent_path() / file);
+    path = path_of(file);
     if (!files_.contains(file)) {
       files_.emplace(file, read_safetensors(path));
     }

@@ -22,8 +22,13 @@ class WeightFinder {
   std::shared_ptr<const ir::Weight> named(const std::string& file, const std::string& name);
 
  private:
+  // Absolute, so that the program still finds it when printed and read somewhere else.
+  std::filesystem::path path_of(const std::string& file) const;
+  std::string shard_of(const std::string& index, const std::string& name);
+
   const ParseOptions& options_;
   WeightFiles files_;
+  std::map<std::string, std::map<std::string, std::string>> indexes_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const ir::Weight>> found_;
 };
 

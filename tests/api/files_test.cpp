@@ -1,5 +1,8 @@
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -88,9 +91,66 @@ TEST_CASE_FIXTURE(Folder, "a checkpoint that has the name of the weights is not 
   CHECK(names() == Names{"model.safetensors"});
   CHECK(read_file(path / "model.safetensors") == checkpoint);
 
+  // Text that was written by hand reads it, and would go on doing so if the save were let through.
   fs::copy("tests/api/saved", path);
-  numbered(2).save(path / "unversioned.hir");
-  CHECK(number_of(load(path / "unversioned.hir")) == 22);
+  const fs::path text = path / "unversioned.hir";
+  check_contains(refusal([&] { load(text).save(text); }), "unversioned.safetensors");
+  CHECK(read_file(path / "unversioned.safetensors") == checkpoint);
+  CHECK(read_file(text) == read_file("tests/api/saved/unversioned.hir"));
+}
+
+TEST_CASE_FIXTURE(Saved, "a checkpoint that was put in place of saved weights outlives any save") {
+  const std::string checkpoint = read_file("tests/api/saved/unversioned.safetensors");
+  write_file(weights, checkpoint);
+  check_contains(refusal([&] { numbered(2).save(text); }), "m.safetensors");
+  parse("func @f() { }").save(text);
+  CHECK(read_file(weights) == checkpoint);
+}
+
+TEST_CASE_FIXTURE(Saved, "weights that were trained further in place are no longer the save's") {
+  std::string trained = read_file(weights);
+  trained.back() ^= 1;
+  write_file(weights, trained);
+  check_contains(refusal([&] { numbered(2).save(text); }), "m.safetensors");
+  CHECK(read_file(weights) == trained);
+}
+
+TEST_CASE_FIXTURE(Saved, "saved weights are replaced after their text was edited by hand") {
+  write_file(text, std::regex_replace(read_file(text), std::regex("// hostjit .*\n"), ""));
+  numbered(2).save(text);
+  CHECK(number_of(load(text)) == 22);
+  parse("func @f() { }").save(text);
+  CHECK(names() == Names{"m.hir"});
+}
+
+TEST_CASE_FIXTURE(Folder, "what the first release saved loads, and can be saved over") {
+  fs::copy("tests/api/saved", path);
+  CHECK(results_of(load(path / "format1.hir"))[19] == 2 * 19);
+  numbered(2).save(path / "format1.hir");
+  CHECK(number_of(load(path / "format1.hir")) == 22);
+}
+
+TEST_CASE_FIXTURE(Saved, "a save removes the drafts of killed saves, and no other file") {
+  const Names others{".hostjit-notes.tmp", "m.safetensors.pending-review", ".hostjit-2-0b.tmp"};
+  for (const std::string& name : others) {
+    write_file(path / name, "kept");
+  }
+  write_file(path / ".hostjit-1-0a.tmp", "left");
+  const int in_use = open((path / ".hostjit-2-0b.tmp").c_str(), O_RDONLY | O_CLOEXEC);
+  REQUIRE(flock(in_use, LOCK_EX) == 0);
+  numbered(2).save(text);
+  close(in_use);
+  Names wanted = others;
+  wanted.insert({"m.hir", "m.safetensors"});
+  CHECK(names() == wanted);
+}
+
+TEST_CASE_FIXTURE(Saved, "a Git LFS pointer is called one") {
+  for (const fs::path& file : {weights, text}) {
+    write_file(file, "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n");
+    check_contains(load_refusal(), file.filename().string() + ": error: ");
+    check_contains(load_refusal(), "it is a Git LFS pointer");
+  }
 }
 
 TEST_CASE_FIXTURE(Folder, "a link to a saved program is followed") {

@@ -206,6 +206,59 @@ TEST_CASE("a C function gets its user data and the stream, and can fail or cance
   hostjit_cancel_token_free(token);
 }
 
+TEST_CASE("a program lists its parameters and results") {
+  hostjit_program* program = nullptr;
+  REQUIRE(hostjit_program_parse("func @f(inout %ids: i64[B, 4], %scale: f64) { %score = "
+                                "cast(%ids, dtype=f32) return %score, 3 }",
+                                nullptr, &program) == HOSTJIT_OK);
+  CHECK(hostjit_program_parameter_count(program) == 2);
+  CHECK(hostjit_program_result_count(program) == 2);
+  hostjit_port port{};
+  const auto text = [&] { return std::string(port.name) + ": " + port.type; };
+  REQUIRE(hostjit_program_parameter(program, 0, &port) == HOSTJIT_OK);
+  CHECK(text() == "ids: i64[B, 4]");
+  CHECK((port.kind == HOSTJIT_TENSOR && port.is_inout));
+  CHECK((port.dtype.code == kDLInt && port.dtype.bits == 64));
+  REQUIRE(hostjit_program_parameter(program, 1, &port) == HOSTJIT_OK);
+  CHECK((port.kind == HOSTJIT_F64 && !port.is_inout));
+  REQUIRE(hostjit_program_result(program, 0, &port) == HOSTJIT_OK);
+  CHECK(text() == "score: f32[B, 4]");
+  REQUIRE(hostjit_program_result(program, 1, &port) == HOSTJIT_OK);
+  CHECK(text() == ": i64");
+  CHECK(hostjit_program_result(program, 2, &port) == HOSTJIT_ARGUMENT_ERROR);
+  CHECK(hostjit_program_parameter(program, 0, nullptr) == HOSTJIT_ARGUMENT_ERROR);
+  CHECK(hostjit_program_parameter_count(nullptr) == 0);
+  hostjit_program_free(program);
+}
+
+TEST_CASE("arguments are passed by name, in any order") {
+  const Vector initial({100});
+  const hostjit_named_tensor state{"t", &initial.tensor};
+  hostjit_executable* stateful = nullptr;
+  REQUIRE(hostjit_executable_with_state(
+              compiled("func @f(%a: f32[1], inout %t: f32[1], %b: f32[1]) { %d = sub(%a, %b) %y = "
+                       "add(%d, %t) return %y }")
+                  .get(),
+              &state, 1, &stateful) == HOSTJIT_OK);
+  const ExecutableHandle f(stateful, hostjit_executable_free);
+  const Vector one({1});
+  const Vector ten({10});
+  const hostjit_value arguments[] = {one.value(), ten.value()};
+  hostjit_value result{};
+  const auto call_with = [&](std::vector<const char*> names) {
+    const hostjit_call_options calling{.struct_size = sizeof(calling),
+                                       .argument_names = names.data()};
+    return hostjit_call(f.get(), arguments, names.size(), &result, 1, &calling);
+  };
+  REQUIRE(call_with({"b", "%a"}) == HOSTJIT_OK);
+  CHECK(elements(result) == Floats{109});
+  hostjit_values_release(&result, 1);
+  check_failure(call_with({"a", "a"}), HOSTJIT_ARGUMENT_ERROR, "%a is given twice");
+  check_failure(call_with({"a", "c"}), HOSTJIT_ARGUMENT_ERROR, "no argument %c");
+  check_failure(call_with({"a"}), HOSTJIT_ARGUMENT_ERROR, "%b is missing");
+  check_failure(call_with({"a", nullptr}), HOSTJIT_ARGUMENT_ERROR, "is null");
+}
+
 TEST_CASE("state, clones and result buffers work from C") {
   const Vector initial({1, 2});
   const hostjit_named_tensor state{"t", &initial.tensor};

@@ -13,6 +13,8 @@ target_link_libraries(random_checks PUBLIC hostjit_api ${CMAKE_DL_LIBS})
 add_executable(random_programs random_programs.cpp)
 target_link_libraries(random_programs PRIVATE random_checks CLI11::CLI11)
 add_test(NAME random_programs COMMAND random_programs --count 300)
+# In its `stream_for`, a branch chooses between the iteration's own part and a tensor made inside.
+add_test(NAME random_program_with_a_choice COMMAND random_programs --first 503471 --count 1)
 
 add_executable(test_random ${tests})
 target_link_libraries(test_random PRIVATE doctest_main random_checks)

@@ -101,7 +101,7 @@ TEST_CASE_FIXTURE(Folder, "safetensors: a missing or damaged file is refused by 
   CHECK(refusal().find("w.safetensors: No such file") != std::string::npos);
   const std::pair<std::string, const char*> cases[] = {
       {"", "too short"},
-      {"version https://git-lfs.github.com/spec/v1", "not a safetensors file"},
+      {"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"},
       {framed("{", ""), "not a JSON object"},
       {framed(std::string(100000, '[') + std::string(100000, ']'), ""), "not a JSON object"},
       {framed(R"({"w":3})", ""), "'w' has no dtype"},
@@ -115,7 +115,6 @@ TEST_CASE_FIXTURE(Folder, "safetensors: a missing or damaged file is refused by 
       {one_tensor("F32", "[2]", "[0,4]", "1234"), "is f32[2], but has 4 bytes"},
       {one_tensor("F32", "[4611686018427387904]", "[0,0]", ""), "but has 0 bytes"},
       {one_tensor("U8", "[1,1,1,1,1,1,1,1,1,1,1,1,1]", "[0,1]", "1"), "rank 13"},
-      {one_tensor("BOOL", "[1]", "[0,1]", "\x02"), "neither 0 nor 1"},
   };
   for (const auto& [bytes, expected] : cases) {
     write(bytes);

@@ -2,13 +2,22 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "hostjit/hostjit.h"
 #include "hostjit/program.hpp"
 
 struct hostjit_program {
   hostjit::Program program;
+  // What a `hostjit_port` points into.
+  struct Signature {
+    std::vector<hostjit::Parameter> parameters;
+    std::vector<hostjit::Parameter> results;
+  };
+  std::shared_ptr<const Signature> signature =
+      std::make_shared<Signature>(Signature{program.parameters(), program.results()});
 };
 
 namespace hostjit::c {

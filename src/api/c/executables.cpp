@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <map>
+#include <set>
 
 #include "api/c/boundary.hpp"
 #include "api/c/options.hpp"
@@ -16,6 +18,7 @@ using namespace hostjit::c;
 
 struct hostjit_executable {
   Executable executable;
+  std::set<std::string> state;  // the parameters that its calls leave out
 };
 
 struct hostjit_cancel_token {
@@ -56,7 +59,39 @@ std::optional<std::chrono::steady_clock::time_point> deadline_of(std::int64_t ti
                         Clock::time_point::max() - now);
 }
 
-std::vector<Datum> call(const Executable& executable, std::span<const hostjit_value> arguments,
+std::string_view without_percent(std::string_view name) {
+  return name.substr(name.starts_with('%') ? 1 : 0);
+}
+
+std::vector<Datum> in_order(const hostjit_executable& handle, std::span<const Datum> arguments,
+                            std::span<const char* const> names) {
+  std::map<std::string_view, const Datum*> given;
+  for (std::size_t position = 0; position < names.size(); ++position) {
+    const std::string_view name = without_percent(required(names[position], "an argument's name"));
+    if (!given.emplace(name, &arguments[position]).second) {
+      throw ArgumentError(fmt::format("argument %{} is given twice", name));
+    }
+  }
+  std::vector<Datum> ordered;
+  std::vector<std::string_view> taken;
+  std::vector<std::string_view> missing;
+  for (const ir::Parameter& each : ProgramAccess::body(handle.executable.program()).parameters()) {
+    if (!handle.state.contains(each.value->name)) {
+      const auto found = given.extract(taken.emplace_back(each.value->name));
+      found ? ordered.push_back(*found.mapped()) : missing.push_back(taken.back());
+    }
+  }
+  if (!given.empty()) {
+    throw ArgumentError(fmt::format("there is no argument %{}; the function takes ({})",
+                                    given.begin()->first, fmt::join(taken, ", ")));
+  }
+  if (!missing.empty()) {
+    throw ArgumentError(fmt::format("argument %{} is missing", missing.front()));
+  }
+  return ordered;
+}
+
+std::vector<Datum> call(const hostjit_executable& handle, std::span<const hostjit_value> arguments,
                         std::size_t result_count, const hostjit_call_options& given) {
   const auto buffers =
       read_all(std::span(given.result_buffers, given.result_buffers != nullptr ? result_count : 0),
@@ -66,7 +101,11 @@ std::vector<Datum> call(const Executable& executable, std::span<const hostjit_va
   if (const hostjit_cancel_token* token = given.cancel_token) {
     options.should_stop = [token] { return token->cancelled.load(std::memory_order_relaxed); };
   }
-  return executable.call(read_all(arguments, "argument", read_value), options);
+  std::vector<Datum> data = read_all(arguments, "argument", read_value);
+  if (given.argument_names != nullptr) {
+    data = in_order(handle, data, {given.argument_names, data.size()});
+  }
+  return handle.executable.call(data, options);
 }
 
 }  // namespace
@@ -82,13 +121,21 @@ hostjit_status hostjit_compile(const hostjit_program* program,
 hostjit_status hostjit_executable_with_state(const hostjit_executable* executable,
                                              const hostjit_named_tensor* initial, size_t count,
                                              hostjit_executable** stateful) {
-  return create(stateful,
-                [&] { return executable_of(executable).with_state(read_named(initial, count)); });
+  return create(stateful, [&] {
+    const auto tensors = read_named(initial, count);
+    hostjit_executable made{executable_of(executable).with_state(tensors)};
+    for (const auto& [name, tensor] : tensors) {
+      made.state.emplace(without_percent(name));
+    }
+    return made;
+  });
 }
 
 hostjit_status hostjit_executable_clone(const hostjit_executable* executable,
                                         hostjit_executable** clone) {
-  return create(clone, [&] { return executable_of(executable).clone(); });
+  return create(clone, [&] {
+    return hostjit_executable{executable_of(executable).clone(), executable->state};
+  });
 }
 
 hostjit_status hostjit_executable_state(const hostjit_executable* executable, const char* name,
@@ -124,7 +171,7 @@ hostjit_status hostjit_call(const hostjit_executable* executable, const hostjit_
                             const hostjit_call_options* options) {
   std::size_t given = 0;
   const hostjit_status status = guarded([&] {
-    const Executable& callee = executable_of(executable);
+    const hostjit_executable& callee = *required(executable, "the executable");
     const std::span places = items(results, result_count, "the place for the results");
     if (const std::size_t count = hostjit_executable_result_count(executable);
         count != result_count) {

@@ -1,12 +1,34 @@
 // The C ABI's programs.
+#include <fmt/format.h>
+
 #include <cstring>
 #include <new>
 
 #include "api/c/boundary.hpp"
 #include "api/c/values.hpp"
+#include "hostjit/error.hpp"
 
 using namespace hostjit;
 using namespace hostjit::c;
+
+namespace {
+
+void describe(const std::vector<Parameter>& all, std::size_t index, const char* noun,
+              hostjit_port* port) {
+  if (index >= all.size()) {
+    throw ArgumentError(
+        fmt::format("there is no {} {}: the program has {}", noun, index, all.size()));
+  }
+  const Parameter& found = all[index];
+  const hostjit_kind kind = found.is_tensor                 ? HOSTJIT_TENSOR
+                            : found.dtype == DType::f64     ? HOSTJIT_F64
+                            : found.dtype == DType::boolean ? HOSTJIT_BOOL
+                                                            : HOSTJIT_I64;
+  *required(port, "the place for the description") = {found.name.c_str(), found.type.c_str(), kind,
+                                                      to_dlpack(found.dtype), found.is_inout};
+}
+
+}  // namespace
 
 hostjit_status hostjit_program_parse(const char* text, const hostjit_parse_options* options,
                                      hostjit_program** program) {
@@ -33,7 +55,7 @@ hostjit_status hostjit_program_save(const hostjit_program* program, const char* 
 }
 
 hostjit_status hostjit_program_copy(const hostjit_program* program, hostjit_program** copy) {
-  return create(copy, [&] { return required(program, "the program")->program; });
+  return create(copy, [&] { return *required(program, "the program"); });
 }
 
 hostjit_status hostjit_program_text(const hostjit_program* program, char** text) {
@@ -43,6 +65,29 @@ hostjit_status hostjit_program_text(const hostjit_program* program, char** text)
     if (*text == nullptr) {
       throw std::bad_alloc();
     }
+  });
+}
+
+size_t hostjit_program_parameter_count(const hostjit_program* program) {
+  return program != nullptr ? program->signature->parameters.size() : 0;
+}
+
+size_t hostjit_program_result_count(const hostjit_program* program) {
+  return program != nullptr ? program->signature->results.size() : 0;
+}
+
+hostjit_status hostjit_program_parameter(const hostjit_program* program, size_t index,
+                                         hostjit_port* parameter) {
+  return guarded([&] {
+    describe(required(program, "the program")->signature->parameters, index, "parameter",
+             parameter);
+  });
+}
+
+hostjit_status hostjit_program_result(const hostjit_program* program, size_t index,
+                                      hostjit_port* result) {
+  return guarded([&] {
+    describe(required(program, "the program")->signature->results, index, "result", result);
   });
 }
 

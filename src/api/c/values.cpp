@@ -15,13 +15,6 @@ namespace {
 // `kDLBool`, which headers before DLPack 0.8 lack.
 constexpr std::uint8_t bool_code = 6;
 
-DLDataType to_dlpack(DType dtype) {
-  // In the order of `DType`.
-  constexpr std::array<std::uint8_t, 9> codes{kDLFloat, kDLFloat, kDLFloat, kDLBfloat, kDLInt,
-                                              kDLUInt,  kDLInt,   kDLInt,   bool_code};
-  return {codes[static_cast<std::size_t>(dtype)], static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
 [[noreturn]] void refuse(std::string_view name, std::string_view complaint) {
   throw ArgumentError(fmt::format("{} {}", name, complaint));
 }
@@ -54,6 +47,13 @@ struct Gift {
 };
 
 }  // namespace
+
+DLDataType to_dlpack(DType dtype) {
+  // In the order of `DType`.
+  constexpr std::array<std::uint8_t, 9> codes{kDLFloat, kDLFloat, kDLFloat, kDLBfloat, kDLInt,
+                                              kDLUInt,  kDLInt,   kDLInt,   bool_code};
+  return {codes[static_cast<std::size_t>(dtype)], static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
 
 Tensor read_tensor(const DLTensor* tensor, std::string_view name) {
   if (tensor == nullptr) {

@@ -15,6 +15,7 @@ Datum read_value(const hostjit_value& value, std::string_view name);
 std::map<std::string, Tensor, std::less<>> read_named(const hostjit_named_tensor* tensors,
                                                       std::size_t count);
 
+DLDataType to_dlpack(DType dtype);
 DLDevice to_dlpack(Device device);
 // A tensor is described in `room`, which points into `datum`.
 hostjit_value lend(const Datum& datum, DLTensor& room);
