@@ -1,6 +1,7 @@
 """The two ways from PyTorch to hostjit, for tests that hold through both."""
 
 import contextlib
+import copy
 
 import torch
 from torch.utils import _pytree as pytree
@@ -32,6 +33,57 @@ def from_torch(function):
 
 
 DOORS = [backend, from_torch]
+WAYS = ["plain", "strict", "frozen", "from_torch"]
+
+
+def through(way, model, dynamic=None):
+    """As a user would have it: Dynamo may break the graph, and `from_torch` compiles just once."""
+    if way != "from_torch":
+        torch.compiler.reset()
+        options = {"strict": way == "strict", "freeze": way == "frozen"}
+        return torch.compile(model, backend="hostjit", dynamic=dynamic, options=options)
+    module = model if isinstance(model, torch.nn.Module) else Function(model)
+    made = []
+
+    def call(*args):
+        if not made:
+            shapes = torch.export.ShapesCollection()
+            for it in filter(torch.is_tensor, pytree.tree_leaves(args)):
+                shapes[it] = [torch.export.Dim.AUTO] * it.ndim
+            made.append(
+                hostjit.from_torch(module, args, dynamic_shapes=shapes if dynamic else None)
+            )
+        return made[0](*args)
+
+    return call
+
+
+class Net(torch.nn.Module):
+    """Made of a function, which takes the module first, and of parts. Tensors become buffers."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, torch.nn.Buffer(part) if type(part) is torch.Tensor else part)
+
+    def forward(self, *args):
+        return self.function(self, *args)
+
+
+@torch.no_grad()
+def assert_agrees(way, model, *calls, dynamic=None):
+    """Each call gives eager's results, and the buffers end as eager's."""
+    twin, compiled = copy.deepcopy(model), through(way, model, dynamic)
+    for args in calls:
+        expected = twin(*copy.deepcopy(args))
+        assert_near(compiled(*args), expected)
+    if isinstance(model, torch.nn.Module):
+        assert_near(dict(model.named_buffers()), dict(twin.named_buffers()))
+
+
+def assert_near(result, expected):
+    torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
 @contextlib.contextmanager

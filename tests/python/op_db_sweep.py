@@ -5,7 +5,6 @@ has, so an interrupted sweep goes on where it stopped. The exit status is 1 if a
 """
 
 import argparse
-import collections
 import copy
 import fnmatch
 import gc
@@ -28,13 +27,12 @@ from torch.utils import _pytree as pytree
 
 import hostjit
 from hostjit._torch.backend import compile_function
+from op_db_table import VERDICTS, accept, cell, read, summary
 
 DTYPES = {"f32": torch.float32, "i64": torch.int64, "f16": torch.float16, "bf16": torch.bfloat16}
 SAMPLES_IN_A_GRAPH = 16
 # Operators with more come last, so that a sweep shows early how most of them fare.
 MANY_SAMPLES = 40
-# From best to worst. An operator has the worst verdict of its samples.
-VERDICTS = ["pass", "untraceable", "refused", "not run", "wrong", "crash"]
 FAULTS = ("wrong", "crash")
 # Dynamo breaks the graph at these, so no backend is ever handed the operator.
 UNTRACEABLE = (
@@ -175,11 +173,6 @@ def append(log, operator, dtype, record):
         print(json.dumps({"operator": operator.full_name, "dtype": dtype} | record), file=file)
 
 
-def read(log):
-    records = map(json.loads, log.read_text().splitlines() if log.exists() else [])
-    return {(record["operator"], record["dtype"]): record for record in records}
-
-
 def has_many_samples(job):
     samples = job[0].sample_inputs("cpu", DTYPES[job[1]], set_seed=False)
     return any(True for _ in itertools.islice(samples, MANY_SAMPLES, None))
@@ -243,42 +236,6 @@ def records_of(jobs, log):
     ]
 
 
-def cell(record):
-    if record is None:
-        return ""
-    if record["verdict"] == "not run":
-        return "not run"
-    if record["verdict"] == "pass":
-        return f"all {record['passed']}"
-    passed = f"{record['passed']} of {record['tried']}; " if record["passed"] else ""
-    reason = record["reason"].replace("|", "/")
-    return f"{passed}{record['verdict']}: `{reason}`"
-
-
-def summary(records):
-    by_operator = collections.defaultdict(list)
-    for record in records:
-        by_operator[record["operator"]].append(record["verdict"])
-    counts = collections.Counter(max(it, key=VERDICTS.index) for it in by_operator.values())
-    return {verdict: counts[verdict] for verdict in VERDICTS}
-
-
-def write_table(records, options):
-    """Replaces what follows the page's heading "Results"."""
-    introduction = options.table.read_text().partition("## Results")[0]
-    found = {(record["operator"], record["dtype"]): record for record in records}
-    passed = sum(record["passed"] for record in records)
-    lines = [f"## Results\n\nWith PyTorch {torch.__version__}, {passed:,} samples pass.\n"]
-    lines += ["| verdict | operators |", "|---|---|"]
-    lines += [f"| {verdict} | {count} |" for verdict, count in summary(records).items()]
-    lines += ["", f"| operator | {' | '.join(options.dtypes)} |"]
-    lines += ["|---" * (len(options.dtypes) + 1) + "|"]
-    for name in sorted({record["operator"] for record in records}, key=str.lower):
-        cells = [cell(found.get((name, dtype))) for dtype in options.dtypes]
-        lines.append(f"| `{name}` | {' | '.join(cells)} |")
-    options.table.write_text(introduction + "\n".join(lines) + "\n")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("operators", nargs="*", default=["*"], help="names, or shell patterns")
@@ -288,15 +245,15 @@ def main():
     parser.add_argument("--samples", type=int, help="at most this many for each operator")
     parser.add_argument("--slice", type=int, help="only this many pairs of operator and dtype")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--table", type=Path, help="the page to update: docs/operators.md")
+    parser.add_argument("--accept", action="store_true", help="expect these verdicts from now on")
     parser.add_argument("--report", action="store_true", help="run nothing: report on the log")
     options = parser.parse_args()
     jobs = jobs_of(options)
     if not options.report:
         sweep(jobs, options)
     records = records_of(jobs, options.log)
-    if options.table:
-        write_table(records, options)
+    if options.accept:
+        accept(records)
     faults = [record for record in records if record["verdict"] in FAULTS]
     for record in faults:
         print(record["operator"], record["dtype"], cell(record), file=sys.stderr)

@@ -20,6 +20,8 @@ import transformers
 import hostjit
 
 TOLERANCE = 1e-4
+# Sums in another order round about as much, but not the same way.
+ROUNDING_FACTOR = 2
 SENTENCES = [
     "A compiler turns a program into machine code before it runs.",
     "The cat slept on the warm windowsill all afternoon, and nobody disturbed it.",
@@ -44,14 +46,18 @@ def tensors_in(output):
     return [output] if isinstance(output, torch.Tensor) else []
 
 
-def largest_difference(result, expected):
-    """Over all outputs, each as a share of its own largest magnitude. NaN if either has one."""
-    assert type(result) is type(expected)
+def differences(result, expected):
+    """For each output, as a share of its own largest magnitude. NaN if either has one."""
     shares = []
     for mine, theirs in zip(tensors_in(result), tensors_in(expected), strict=True):
         assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
         shares.append((mine.double() - theirs).abs().max() / theirs.abs().max())
-    return torch.stack(shares).max().item()
+    return torch.stack(shares)
+
+
+def largest_difference(result, expected):
+    assert type(result) is type(expected)
+    return differences(result, expected).max().item()
 
 
 def through_from_torch(model, inputs):
@@ -82,17 +88,19 @@ def compare(door, model, inputs):
 
 
 @torch.no_grad()
-def judge(door, model, inputs):
-    """Whether the door agrees with eager, and the figures. After a miss, eager in f64 shows how
-    much of it is eager's own rounding."""
-    result = run_natively(door, model, inputs)
-    difference = largest_difference(result, model(**inputs))
+def judge(result, model, inputs):
+    """Whether the result agrees with eager, and the figures. An output that is not close to eager's
+    must be about as close as eager's to that in f64."""
+    expected = model(**inputs)
+    difference = largest_difference(result, expected)
     if difference <= TOLERANCE:
         return True, f"{difference:.1e}"
     wide = {name: it.double() if it.is_floating_point() else it for name, it in inputs.items()}
     exact = [it.float() for it in tensors_in(copy.deepcopy(model).double()(**wide))]
-    error = largest_difference(tensors_in(result), exact)
-    return False, f"{difference:.1e} from eager, {error:.1e} from eager in f64"
+    mine, eagers = differences(result, exact), differences(expected, exact)
+    agrees = (differences(result, expected) <= TOLERANCE) | (mine <= ROUNDING_FACTOR * eagers)
+    figures = f"{difference:.1e}; from f64 {mine.max():.1e}, where eager is {eagers.max():.1e}"
+    return bool(agrees.all()), figures
 
 
 def load(kind, name):
@@ -167,7 +175,7 @@ MODELS = {
 def report(name, door, model, inputs):
     start = time.perf_counter()
     try:
-        agrees, figures = judge(door, model, inputs)
+        agrees, figures = judge(run_natively(door, model, inputs), model, inputs)
     except Exception:
         traceback.print_exc()
         agrees, figures = False, ""

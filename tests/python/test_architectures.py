@@ -7,6 +7,7 @@ import transformers
 
 import hostjit
 import real_models
+from workloads import Function
 
 WIDTHS = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 48}
 LAYER = WIDTHS | {"num_hidden_layers": 1, "initializer_range": 0.2}
@@ -155,3 +156,11 @@ def test_recurrent_modules(kind):
     with torch.no_grad():
         torch.testing.assert_close(hostjit.from_torch(module, (x,))(x), module(x))
     assert torch.backends.mkldnn.enabled
+
+
+def test_a_result_is_judged_against_eagers_own_rounding():
+    model, x = Function(lambda x: x + 1e4 - 1e4), torch.linspace(0, 1, 100)
+    model.forward = model.function
+    assert real_models.judge(x, model, {"x": x})[0]
+    assert not real_models.judge(x + 0.01, model, {"x": x})[0]
+    assert not real_models.judge(x / 0, model, {"x": x})[0]

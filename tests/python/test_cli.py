@@ -198,6 +198,7 @@ GOOD = npy_bytes(np.zeros(3, np.float32))
         (np.zeros((1,) * 13, np.float32), "the limit is 12"),
         (b"", "not a .npy file"),
         (b"PK\x03\x04....", ".npz"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n", "Git LFS pointer"),
         (GOOD[:7], "cut short"),
         (GOOD[:40], "cut short"),
         (GOOD[:-1], "has 11 of 12 bytes"),
@@ -331,6 +332,32 @@ def test_errors_have_their_place(hostjit, engine):
 )
 def test_bad_usage_has_status_2(hostjit, line):
     assert hostjit(*line.split(), status=2)
+
+
+def test_signature(hostjit):
+    assert hostjit.on(POWER.replace("(%x:", "(inout %x:"), "signature").splitlines() == [
+        "parameter 0: inout %x: f32[B, 8]",
+        "parameter 1: %w: f32[8, 8]",
+        "parameter 2: %n: i64",
+        "result 0: %y: f32[B, 8]",
+        "result 1: %s: f32[B]",
+        "result 2: %n: i64",
+    ]
+
+
+def test_a_run_removes_the_results_of_an_earlier_one_and_nothing_else(hostjit, cli, tmp_path):
+    def names():
+        return sorted(it.name for it in (tmp_path / "out").iterdir())
+
+    hostjit.on(identity(a="f32[2]", b="f32[2]", c="f32[2]"), "run", "--output", "out")
+    hostjit.on(identity(a="f32[2]", b="f32[2]"), "run", "--output", "out")
+    assert names() == ["0.npy", "1.npy"]
+    np.save(tmp_path / "out" / "7.npy", np.ones(2))
+    (tmp_path / "p.hir").write_text(identity(a="f32[2]"))
+    command = [cli, "run", "p.hir", "--input", "a=out/1.npy", "--output", "out"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert names() == ["0.npy", "1.npy", "7.npy"]
+    assert "1.npy and 1 more are left in place" in done.stderr
 
 
 def test_opt(hostjit):

@@ -1,28 +1,28 @@
 """A slice of the sweep of PyTorch's operator samples. Importing those changes PyTorch's global
 flags, so it runs in a process of its own."""
 
-import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
+import op_db_table
+
 SWEEP = Path(__file__).with_name("op_db_sweep.py")
-TABLE = Path(__file__).parents[2] / "docs" / "operators.md"
 
 
-def test_a_slice_has_no_fault_and_passes_what_the_table_says_passes(tmp_path):
+def verdicts_in(log):
+    return {job: record["verdict"] for job, record in op_db_table.read(log).items()}
+
+
+def test_a_slice_has_no_fault_and_passes_what_is_expected_to(tmp_path):
     log = tmp_path / "log.jsonl"
     command = [sys.executable, SWEEP, "--slice", "120", "--samples", "4", "--log", log]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    records = map(json.loads, log.read_text().splitlines())
-    verdicts = {(it["operator"], it["dtype"]): it["verdict"] for it in records}
-    promised = {
-        (name, dtype)
-        for name, *cells in re.findall(r"^\| `(\S+)` \|(.*)\|(.*)\|$", TABLE.read_text(), re.M)
-        for dtype, cell in zip(["f32", "i64"], cells, strict=True)
-        if cell.startswith(" all ")
-    }
-    checked = promised & verdicts.keys()
+    verdicts, expected = verdicts_in(log), verdicts_in(op_db_table.EXPECTED)
+    checked = sorted(job for job in verdicts if expected.get(job) == "pass")
     assert len(checked) >= 60
-    assert [job for job in sorted(checked) if verdicts[job] != "pass"] == []
+    assert [job for job in checked if verdicts[job] != "pass"] == []
+
+
+def test_the_page_is_made_from_the_expectations():
+    assert op_db_table.PAGE.read_text().endswith(op_db_table.results())

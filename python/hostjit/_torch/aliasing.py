@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
-from hostjit._torch import graph
+from hostjit._torch import compat, graph
+from hostjit._torch.compat import pytree
 from hostjit._torch.symbolic import expression_of
 
 aten = torch.ops.aten
@@ -40,10 +40,8 @@ def viewed(node: Node) -> Node | None:
         return None
     if node.target is operator.getitem:
         (parent,) = node.all_input_nodes
-        operands = (
-            parent.all_input_nodes if isinstance(parent.target, torch._ops.OpOverload) else []
-        )
-    elif isinstance(node.target, torch._ops.OpOverload):
+        operands = parent.all_input_nodes if isinstance(parent.target, compat.OpOverload) else []
+    elif isinstance(node.target, compat.OpOverload):
         operands = node.all_input_nodes
     else:
         return None
@@ -56,14 +54,14 @@ def viewed(node: Node) -> Node | None:
 def _memory(node: Node) -> int | None:
     example = node.meta.get("val")
     if isinstance(example, torch.Tensor) and example.layout == torch.strided:
-        return int(example.untyped_storage()._cdata)
+        return compat.storage_of(example)
     return None
 
 
 def destinations(node: Node) -> Iterator[Node]:
     """The operands that the node writes."""
-    if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
-        for position, argument in enumerate(node.target._schema.arguments):
+    if isinstance(node.target, compat.OpOverload) and compat.schema(node.target).is_mutable:
+        for position, argument in enumerate(compat.schema(node.target).arguments):
             if argument.alias_info is not None and argument.alias_info.is_write:
                 is_positional = position < len(node.args)
                 given: Any = (

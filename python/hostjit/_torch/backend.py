@@ -5,20 +5,17 @@ included, so nothing lies between Dynamo's guards and the native call. Others go
 AOTAutograd.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import GlobalStateSource
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.autograd import forward_ad
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree as pytree
 
 from hostjit._errors import Error
-from hostjit._torch import gradients, graph, lowering, settings
+from hostjit._torch import compat, freezing, gradients, graph, lowering, native, settings, strides
+from hostjit._torch.compat import pytree
+from hostjit._torch.freezing import Freezer
 from hostjit._torch.importer import Lack
 from hostjit._torch.settings import Settings
 from hostjit._torch.stitching import compile_graph
@@ -35,22 +32,53 @@ def backend(
     """hostjit has one way to compile, whatever the `mode`."""
     try:
         chosen = Settings.read(options)
-        if _may_have_tangents():
-            lack = Lack("forward-mode gradients", "under a dual level")
-            return gradients.left_to_pytorch(module, lack, chosen)
-        if _switches_autocast(module):
-            lack = Lack("torch.set_autocast_enabled", "in place of `with torch.autocast`")
-            return gradients.left_to_pytorch(module, lack, chosen)
-        compiled = None
-        if _is_plain_inference(module, example_inputs):
-            compiled = _compile_inference(module, example_inputs, chosen)
-        return compiled or gradients.compile_with_autograd(module, example_inputs, chosen)
+        return gradients.or_left_to_pytorch(
+            lambda: _compile(module, example_inputs, chosen),
+            lambda lack: _unfrozen(
+                gradients.left_to_pytorch(module, lack, chosen), example_inputs, chosen
+            ),
+        )
     except Error as error:
         return _refusing(type(error), str(error))
 
 
+def _reset() -> None:
+    settings.reported.clear()
+    freezing.forget()
+    native.forget()
+
+
 # Dynamo calls this from `torch.compiler.reset()`.
-backend.reset = settings.reported.clear  # type: ignore[attr-defined]
+backend.reset = _reset  # type: ignore[attr-defined]
+
+
+def _compile(module: GraphModule, examples: Sequence[Any], chosen: Settings) -> Callable[..., Any]:
+    is_inference = _is_plain_inference(module, examples)
+    if lack := _obstacle(module, is_inference):
+        compiled = gradients.left_to_pytorch(module, lack, chosen)
+    elif is_inference and (inference := _compile_inference(module, examples, chosen)):
+        return inference
+    else:
+        compiled = gradients.compile_with_autograd(module, examples, chosen)
+    return _unfrozen(compiled, examples, chosen)
+
+
+def _unfrozen(
+    compiled: Callable[..., Any], examples: Sequence[Any], chosen: Settings
+) -> Callable[..., Any]:
+    return freezing.with_live_parameters(compiled, examples) if chosen.freeze else compiled
+
+
+def _obstacle(module: GraphModule, is_inference: bool) -> Lack | None:
+    """Why PyTorch must run the whole graph."""
+    if _may_have_tangents():
+        return Lack("forward-mode gradients", "under a dual level")
+    if _switches_autocast(module):
+        return Lack("torch.set_autocast_enabled", "in place of `with torch.autocast`")
+    if node := strides.first_in_doubt(module, has_gradients=not is_inference):
+        what = f"{graph.name_of(node)} of a tensor whose layout in eager PyTorch is not certain"
+        return Lack(what, graph.place_in_model(node))
+    return None
 
 
 def compile_function(
@@ -59,7 +87,7 @@ def compile_function(
     """The backend's way with inference, for a function of tensors, at their sizes, without the
     cost of Dynamo. The result gives the function's results as a flat tuple."""
     chosen = Settings.read(options)
-    fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    fake_mode = compat.FakeTensorMode(shape_env=compat.ShapeEnv(), allow_non_fake_inputs=True)
     fakes = [fake_mode.from_tensor(it.detach(), static_shapes=True) for it in examples]
     lowered = lowering.lower(lambda *args: pytree.tree_leaves(function(*args)), fakes, fake_mode)
     return compile_graph(lowered, chosen)
@@ -76,9 +104,9 @@ def _refusing(kind: type[Error], message: str) -> Callable[..., Any]:
 
 def _may_have_tangents() -> bool:
     """Has Dynamo compile again when this changes. Its guards do not tell a dual tensor."""
-    if torch._guards.TracingContext.try_get() is not None:
-        install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
-    return forward_ad._current_level >= 0
+    if compat.TracingContext.try_get() is not None:
+        compat.install_guard(compat.GlobalStateSource().make_guard(compat.GuardBuilder.DUAL_LEVEL))
+    return compat.dual_level() >= 0
 
 
 def _switches_autocast(module: GraphModule) -> bool:
@@ -88,10 +116,7 @@ def _switches_autocast(module: GraphModule) -> bool:
 
 
 def _is_plain_inference(module: GraphModule, example_inputs: Sequence[Any]) -> bool:
-    def tensors(node: Any) -> list[torch.Tensor]:
-        example = node.meta.get("example_value") if isinstance(node, torch.fx.Node) else None
-        return [it for it in pytree.tree_leaves(example) if isinstance(it, torch.Tensor)]
-
+    tensors = graph.traced_tensors
     plain = (torch.Tensor, torch.nn.Parameter, torch.SymInt, int)
     if any(type(example) not in plain for example in example_inputs):
         return False
@@ -99,7 +124,7 @@ def _is_plain_inference(module: GraphModule, example_inputs: Sequence[Any]) -> b
         return False
     has_grad = torch.is_grad_enabled()
     for node in module.graph.nodes:
-        if node.target is torch._C._set_grad_enabled:
+        if node.target is compat.set_grad_enabled:
             has_grad = bool(node.args[0])
         # A statement such as `x[0] = y` has no result to show that autograd recorded it.
         is_statement = node.op.startswith("call_") and node.meta.get("example_value") is None
@@ -115,21 +140,28 @@ def _compile_inference(
     module: GraphModule, example_inputs: Sequence[Any], chosen: Settings
 ) -> Callable[..., Any] | None:
     """None if the graph leaves gradients switched the other way, which AOTAutograd replays."""
-    context = torch._guards.TracingContext.try_get()
-    fake_mode = torch._guards.detect_fake_mode(example_inputs)
-    fake_mode = fake_mode or FakeTensorMode(shape_env=ShapeEnv())
+    context = compat.TracingContext.try_get()
+    fake_mode = compat.detect_fake_mode(example_inputs)
+    fake_mode = fake_mode or compat.FakeTensorMode(shape_env=compat.ShapeEnv())
     fakes = [_fake(example, fake_mode, context) for example in example_inputs]
     has_grad = torch.is_grad_enabled()
     with torch.set_grad_enabled(has_grad):
         lowered = lowering.lower(module, fakes, fake_mode)
         if torch.is_grad_enabled() != has_grad:
             return None
-    inputs = zip(lowered.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
-    frozen = {node for node, it in inputs if chosen.freeze and isinstance(it, torch.nn.Parameter)}
     # The guards compare dispatch keys, of which the negative bit is one. A backend may also be
     # called without Dynamo.
     is_negated = any(isinstance(it, torch.Tensor) and it.is_neg() for it in example_inputs)
-    compiled = compile_graph(lowered, chosen, frozen, context is not None and not is_negated)
+    is_guarded = context is not None and not is_negated
+    inputs = zip(lowered.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
+    parameters = {node for node, it in inputs if isinstance(it, torch.nn.Parameter)}
+    freezer = Freezer(parameters if chosen.freeze else ())
+    compiled = compile_graph(lowered, chosen, freezer, is_guarded)
+    if freezer.candidates:
+        names = enumerate(node.name for node in module.graph.find_nodes(op="placeholder"))
+        buffers = {at for at, name in names if compat.BUFFER_MARK in name}
+        compile_live = functools.partial(compile_graph, lowered, chosen, None, is_guarded)
+        compiled = freezer.guard(lowered.graph, buffers, compiled, compile_live)
     if has_grad and any(getattr(example, "requires_grad", False) for example in example_inputs):
         return torch.no_grad()(compiled)
     return compiled

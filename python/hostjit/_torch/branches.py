@@ -5,32 +5,41 @@ settles, such as `if x.shape[0] == 1`. Its graph is then wrong for a batch of 1.
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
-from torch._dynamo.variables.tensor import SymNodeVariable
 
-_SYMBOL_MODULES = ("torch", "torch.fx.experimental.sym_node")
+from hostjit._torch import compat
+from hostjit._torch.compat import pytree
 
 
 @contextlib.contextmanager
 def watch(module: torch.nn.Module) -> Iterator[list[sympy.Basic]]:
     """Gives the list to which each condition that held is added while `module` is traced."""
     conditions: list[sympy.Basic] = []
+    heard: list[Any] = []
 
-    def attach(*_: object) -> None:
-        fake_mode = torch._guards.detect_fake_mode()
-        if fake_mode is not None and fake_mode.shape_env is not None:
-            _listen(fake_mode.shape_env, conditions, tested, stack)
+    def attach(_: object, args: Any, kwargs: Any) -> None:
+        leaves = pytree.tree_leaves((args, kwargs))
+        numbers = (
+            it for leaf in leaves for it in (leaf.shape if torch.is_tensor(leaf) else [leaf])
+        )
+        size: Any = next((it for it in numbers if isinstance(it, torch.SymInt)), None)
+        if size is not None and size.node.shape_env not in heard:
+            heard.append(size.node.shape_env)
+            stack.enter_context(_listening(size.node.shape_env, conditions, tested))
+            _check_hearing(size, conditions)
 
     with contextlib.ExitStack() as stack:
         tested = stack.enter_context(_watch_regions())
-        stack.enter_context(module.register_forward_pre_hook(attach, prepend=True))
+        stack.enter_context(
+            module.register_forward_pre_hook(attach, prepend=True, with_kwargs=True)
+        )
         yield conditions
 
 
@@ -39,9 +48,8 @@ def _watch_regions() -> Iterator[set[int]]:
     """Dynamo traces the body of a `cond` or a loop with symbols of its own. This gives the example
     values of those at which a branch there might go the other way for a size of 1."""
     tested: set[int] = set()
-    evaluate = SymNodeVariable.evaluate_expr
 
-    def evaluate_and_record(variable: Any, *args: Any, **kwargs: Any) -> Any:
+    def evaluate_and_record(variable: Any, evaluate: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = evaluate(variable, *args, **kwargs)
         if isinstance(variable.sym_num, torch.SymBool):
             node: Any = variable.sym_num.node
@@ -51,19 +59,19 @@ def _watch_regions() -> Iterator[set[int]]:
                     tested.add(int(values[symbol]))
         return outcome
 
-    with mock.patch.object(SymNodeVariable, "evaluate_expr", evaluate_and_record):
+    def wrap(evaluate: Any) -> Any:
+        return functools.partialmethod(evaluate_and_record, evaluate)
+
+    with compat.wrapping(compat.SymNodeVariable, "evaluate_expr", wrap):
         yield tested
 
 
-def _listen(
-    shape_env: Any, conditions: list[sympy.Basic], tested: set[int], stack: contextlib.ExitStack
-) -> None:
+def _listening(
+    shape_env: Any, conditions: list[sympy.Basic], tested: set[int]
+) -> contextlib.AbstractContextManager[None]:
     """The shape environment belongs to this one trace, so nothing else is affected."""
-    if "evaluate_sym_node" in vars(shape_env):
-        return
-    evaluate = shape_env.evaluate_sym_node
 
-    def evaluate_and_record(node: Any, *args: Any, **kwargs: Any) -> Any:
+    def evaluate_and_record(evaluate: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = evaluate(node, *args, **kwargs)
         frame = _caller(inspect.currentframe()) if node.pytype is bool else None
         if frame is None:
@@ -78,8 +86,17 @@ def _listen(
             conditions.extend(_conditions(node.expr, bool(outcome), shape_env))
         return outcome
 
-    shape_env.evaluate_sym_node = evaluate_and_record
-    stack.callback(delattr, shape_env, "evaluate_sym_node")
+    return compat.wrapping(
+        shape_env, "evaluate_sym_node", lambda it: functools.partial(evaluate_and_record, it)
+    )
+
+
+def _check_hearing(size: torch.SymInt, conditions: list[sympy.Basic]) -> None:
+    """Takes a branch as a model would. If it goes unheard, so would the model's."""
+    count = len(conditions)
+    if size > size - 1 and len(conditions) == count:
+        compat.refuse("a ShapeEnv.evaluate_sym_node that hears of each branch on a size")
+    del conditions[count:]
 
 
 def _conditions(test: sympy.Basic, outcome: bool, shape_env: Any) -> list[sympy.Basic]:
@@ -93,7 +110,7 @@ def _conditions(test: sympy.Basic, outcome: bool, shape_env: Any) -> list[sympy.
 
 def _caller(frame: FrameType | None) -> FrameType | None:
     frame = frame.f_back if frame else None
-    while frame is not None and frame.f_globals.get("__name__") in _SYMBOL_MODULES:
+    while frame is not None and frame.f_globals.get("__name__") in compat.SYMBOL_MODULES:
         frame = frame.f_back
     return frame
 

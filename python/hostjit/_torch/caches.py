@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from hostjit._torch.compat import pytree
 from hostjit._torch.structure import (
     Container,
     Fixed,

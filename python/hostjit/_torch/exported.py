@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from hostjit._errors import ProgramError
-from hostjit._torch import graph, guards, layouts
+from hostjit._torch import compat, graph, guards, layouts, strides
 from hostjit._torch.aliasing import Aliasing
 from hostjit._torch.importer import Importer, Lack, obstacle
 from hostjit._torch.settings import describe
@@ -40,7 +40,9 @@ class ImportedProgram:
     group: Any
 
 
-def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
+def import_program(
+    trace: Trace, paths: Sequence[str], result_names: Sequence[str]
+) -> ImportedProgram:
     """`paths` spells each flattened argument as the export's guards do."""
     program, body = trace.program, trace.module.graph
     specs = program.graph_signature.input_specs
@@ -60,18 +62,24 @@ def import_program(trace: Trace, paths: Sequence[str]) -> ImportedProgram:
             if reason := obstacle(example, device):
                 what = f"weight {names[node]}" if node in names else f"argument {node.name}"
                 raise ProgramError(f"from_torch cannot take the {what} {reason}")
-    written = {_storage(tensors[node]) for node in tensors if node in aliasing.written}
-    buffers = [node for node, tensor in tensors.items() if _storage(tensor) in written]
+    written = {compat.storage_of(tensors[node]) for node in tensors if node in aliasing.written}
+    buffers = [node for node, tensor in tensors.items() if compat.storage_of(tensor) in written]
     weights = _tie({node: it for node, it in tensors.items() if node not in buffers}, names)
 
     importer = Importer(nodes, [*arguments, *buffers], weights, device)
     _check_sizes(importer, trace, dict(zip(paths, examples, strict=True)))
-    imported = importer.run(results)
+    imported = importer.run(results, result_names)
     lacks = [lack for found in imported.missing.values() for lack in found]
     for node in imported.copied_views:
         if aliasing.root(node) in aliasing.written:
             what = f"{graph.name_of(node)} of a tensor that is written in place"
             lacks.append(Lack(what, graph.place_in_model(node)))
+    # Nothing checks the strides of the arguments, which decide those of all else.
+    lacks += [
+        Lack(graph.name_of(it), graph.place_in_model(it))
+        for it in nodes
+        if it.target in strides.CONVERSIONS
+    ]
     training = list(_training_layers(program.graph_module))
     # What dropout was broken into would only confuse.
     places = {lack.place for lack in training}
@@ -99,10 +107,6 @@ def _is_frozen(example: object) -> bool:
     return not isinstance(expression_of(example), torch.Tensor | sympy.Basic)
 
 
-def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
 def _tie(tensors: dict[Node, torch.Tensor], names: dict[Node, str]) -> dict[Node, str]:
     """One name for each weight, however many the module has for it."""
     first: dict[object, str] = {}
@@ -115,10 +119,10 @@ def _tie(tensors: dict[Node, torch.Tensor], names: dict[Node, str]) -> dict[Node
 def _training_layers(module: torch.fx.GraphModule) -> Iterator[Lack]:
     graphs = [it.graph for it in module.modules() if isinstance(it, torch.fx.GraphModule)]
     for node in (node for body in graphs for node in body.nodes):
-        if not isinstance(node.target, torch._ops.OpOverload):
+        if not isinstance(node.target, compat.OpOverload):
             continue
         positional, keywords = graph.schema_arguments(node)
-        names = (argument.name for argument in node.target._schema.arguments)
+        names = (argument.name for argument in compat.schema(node.target).arguments)
         given = dict(zip(names, positional, strict=False), **keywords)
         drops = "dropout" in str(node.target) and given.get("train") and given.get("p")
         # Without running statistics a batch norm is the same in both modes.

@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
 from torch.fx import GraphModule
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from hostjit._counts import totals
-from hostjit._torch import lowering
+from hostjit._errors import Error
+from hostjit._torch import compat, corrections, lowering
 from hostjit._torch.aliasing import span
 from hostjit._torch.importer import Lack
 from hostjit._torch.settings import Settings
@@ -25,20 +23,25 @@ def compile_with_autograd(
     writes: list[bool] = []
 
     def compile_half(half: GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(compile_graph(half, settings))
+        return compat.make_boxed_func(
+            or_left_to_pytorch(
+                lambda: compile_graph(half, settings),
+                lambda lack: left_to_pytorch(half, lack, settings),
+            )
+        )
 
     def compile_forward(half: GraphModule, examples: Sequence[Any]) -> Any:
-        metadata: Any = torch._guards.TracingContext.get().fw_metadata
+        metadata: Any = compat.TracingContext.get().fw_metadata
         writes.extend(argument.mutates_data for argument in metadata.input_info)
         return compile_half(half, examples)
 
-    compiler = aot_autograd(
+    compiler = compat.aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=compile_half,
         decompositions=lowering.decompositions(),
     )
     # PyTorch's fused attention has a backward operation that nothing breaks up.
-    with sdpa_kernel(SDPBackend.MATH):
+    with lowering.TRACING, sdpa_kernel(SDPBackend.MATH), corrections.applied():
         compiled = compiler(module, example_inputs)
     if not any(writes):
         return compiled
@@ -51,6 +54,19 @@ def compile_with_autograd(
         return (eager if is_merged or _overlap(arguments, writes) else compiled)(*arguments)
 
     return checked
+
+
+def or_left_to_pytorch(
+    compile: Callable[[], Callable[..., Any]], leave: Callable[[Lack], Callable[..., Any]]
+) -> Callable[..., Any]:
+    """Whatever PyTorch's tracers or a conversion raise, eager PyTorch can still run the graph."""
+    try:
+        return compile()
+    except (Error, Warning, compat.RestartAnalysis):
+        raise
+    except Exception as error:
+        reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        return leave(Lack("a graph that could not be traced again", reason))
 
 
 def left_to_pytorch(module: GraphModule, lack: Lack, settings: Settings) -> Callable[..., Any]:
@@ -81,8 +97,7 @@ def _overlap(arguments: Sequence[Any], writes: Sequence[bool]) -> bool:
 
 
 def _plain_tensors(argument: Any) -> list[torch.Tensor]:
-    if is_traceable_wrapper_subclass(argument):
-        names, _ = argument.__tensor_flatten__()
-        return [it for name in names for it in _plain_tensors(getattr(argument, name))]
+    if compat.is_wrapper_subclass(argument):
+        return [it for inner in compat.inner_tensors(argument) for it in _plain_tensors(inner)]
     is_plain = isinstance(argument, torch.Tensor) and argument.layout == torch.strided
     return [argument] if is_plain else []

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.utils import _pytree as pytree
 
+from hostjit._torch import compat
+from hostjit._torch.compat import pytree
 from hostjit._torch.symbolic import SYMBOLIC_TYPES
 
 _SIZE_QUERIES = {
@@ -25,7 +26,7 @@ def is_arithmetic(node: Node) -> bool:
     if node.target is operator.getitem or str(node.target) in _SIZE_QUERIES:
         return True
     is_number = isinstance(node.meta.get("val"), (int, float, *SYMBOLIC_TYPES))
-    return is_number and not isinstance(node.target, torch._ops.OperatorBase)
+    return is_number and not isinstance(node.target, compat.OperatorBase)
 
 
 def live_operations(graph: Graph) -> list[Node]:
@@ -38,15 +39,15 @@ def live_operations(graph: Graph) -> list[Node]:
 
 
 def _has_effect(node: Node) -> bool:
-    if isinstance(node.target, torch._ops.OpOverload):
-        schema = node.target._schema
+    if isinstance(node.target, compat.OpOverload):
+        schema = compat.schema(node.target)
         if node.target.namespace == "_c10d_functional":
             return True
         return bool(schema.is_mutable or not schema.returns or is_random(node.target))
-    return isinstance(node.target, torch._ops.HigherOrderOperator)
+    return isinstance(node.target, compat.HigherOrderOperator)
 
 
-def is_random(operation: torch._ops.OpOverload) -> bool:
+def is_random(operation: compat.OpOverload) -> bool:
     return torch.Tag.nondeterministic_seeded in operation.tags
 
 
@@ -57,12 +58,18 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [it for it in examples if isinstance(it, torch.Tensor)]
 
 
+def traced_tensors(node: object) -> list[torch.Tensor]:
+    """The same in a graph of Dynamo's."""
+    example = node.meta.get("example_value") if isinstance(node, Node) else None
+    return [it for it in pytree.tree_leaves(example) if isinstance(it, torch.Tensor)]
+
+
 def attribute(node: Node) -> Any:
     return operator.attrgetter(str(node.target))(node.graph.owning_module)
 
 
 def regions(node: Node) -> list[Graph]:
-    if not isinstance(node.target, torch._ops.HigherOrderOperator):
+    if not isinstance(node.target, compat.HigherOrderOperator):
         return []
     held = [attribute(it) for it in node.all_input_nodes if it.op == "get_attr"]
     return [it.graph for it in held if isinstance(it, GraphModule)]
@@ -96,7 +103,7 @@ def misplaced(
 
 def name_of(node: Node) -> str:
     """The operation, and the one of which a decomposition made it a part."""
-    is_operator = isinstance(node.target, torch._ops.OperatorBase)
+    is_operator = isinstance(node.target, compat.OperatorBase)
     name = str(node.target) if is_operator else getattr(node.target, "__name__", str(node.target))
     whole = node.meta.get("original_aten")
     return name if whole is None or str(whole) == name else f"{name} (in {whole})"
@@ -104,9 +111,9 @@ def name_of(node: Node) -> str:
 
 def schema_arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:
     """The arguments with their defaults filled in, by keyword only where the schema demands it."""
-    assert isinstance(node.target, torch._ops.OpOverload)
+    assert isinstance(node.target, compat.OpOverload)
     positional, keywords = list(node.args), {}
-    for argument in node.target._schema.arguments[len(node.args) :]:
+    for argument in compat.schema(node.target).arguments[len(node.args) :]:
         value = node.kwargs.get(argument.name, argument.default_value)
         if argument.kwarg_only:
             keywords[argument.name] = value

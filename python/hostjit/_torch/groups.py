@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from hostjit import _native
+from hostjit._torch import compat
 from hostjit._torch.writer import DTYPE_NAMES
 
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
@@ -28,7 +29,7 @@ def ranks_of(group: Any) -> _native.Ranks:
 
 
 def takes_host_tensors(group: Any) -> bool:
-    return torch.device("cpu") in group._device_types
+    return torch.device("cpu") in compat.device_types(group)
 
 
 class _Transfer:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import sympy
-from torch.utils._sympy import functions
 
 from hostjit._errors import ProgramError
+from hostjit._torch import compat
 from hostjit._torch.tracing import Trace
 
 # In the message of each such check, by which a call tells it from a failure midway.
@@ -18,8 +18,8 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.FloorDiv: functions.FloorDiv,
-    ast.Mod: functions.PythonMod,
+    ast.FloorDiv: compat.size_functions.FloorDiv,
+    ast.Mod: compat.size_functions.PythonMod,
     ast.USub: operator.neg,
     ast.Not: sympy.Not,
     ast.And: sympy.And,
@@ -32,10 +32,10 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.GtE: sympy.Ge,
 }
 _FUNCTIONS = {
-    "max": functions.Max,
-    "min": functions.Min,
-    "torch.sym_max": functions.Max,
-    "torch.sym_min": functions.Min,
+    "max": compat.size_functions.Max,
+    "min": compat.size_functions.Min,
+    "torch.sym_max": compat.size_functions.Max,
+    "torch.sym_min": compat.size_functions.Min,
 }
 
 
@@ -75,7 +75,7 @@ def traced_conditions(trace: Trace, shape_env: Any) -> Iterator[sympy.Basic]:
 def stored_conditions(trace: Trace, sizes: Mapping[str, Any]) -> Iterator[sympy.Basic]:
     """A program that was saved and loaded has its guards only as Python text. `sizes` has the
     arguments' sizes by their spelling in that text."""
-    for code in getattr(trace.program, "_guards_code", ()):
+    for code in compat.stored_guards(trace.program):
         try:
             yield _evaluate(ast.parse(code, mode="eval").body, sizes)
         except (KeyError, SyntaxError):

@@ -1,6 +1,7 @@
 """Turns a stretch of a traced graph into the text of one IR function."""
 
 import operator
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +10,11 @@ import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
-from torch.utils import _pytree as pytree
 
-from hostjit._torch import graph, parameters
+from hostjit._torch import compat, graph, parameters, strides
 from hostjit._torch.aliasing import Aliasing, viewed
 from hostjit._torch.body import Body
+from hostjit._torch.compat import pytree
 from hostjit._torch.conversions import CONVERSIONS, collectives
 from hostjit._torch.regions import REGIONS
 from hostjit._torch.symbolic import expression_of
@@ -24,7 +25,9 @@ aten = torch.ops.aten
 _ITEMS = (aten.item.default, aten._local_scalar_dense.default)
 # Converted here, since they concern memory and symbols.
 _COPIES = (aten.copy_.default, aten.copy.default)
-BUILT_IN = {str(it) for it in (*_ITEMS, *_COPIES, aten.sym_constrain_range.default)}
+BUILT_IN = {
+    str(it) for it in (*_ITEMS, *_COPIES, *strides.CONVERSIONS, aten.sym_constrain_range.default)
+}
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,12 @@ class Importer:
         if not written.isdisjoint(arguments):
             self.ir.changing.update(tensor.name for tensor in tensors)
 
-    def run(self, results: Sequence[Any]) -> Imported:
+    def run(self, results: Sequence[Any], names: Sequence[str] = ()) -> Imported:
+        """`names` are for the results, so that whoever lists the signature can tell them apart."""
         returned = [result for result in results if isinstance(result, Node)]
         self.convert_all(self.nodes, self.aliasing, returned)
         texts = []
+        renamed: dict[str, str] = {}
         for position, result in enumerate(results):
             value = self.read(result)
             if not isinstance(value, Value | sympy.Basic):
@@ -91,8 +96,12 @@ class Importer:
                 texts.append(self.ir.text(value))
             except Unsupported as reason:
                 self.note_missing(result, reason)
+            if names and isinstance(value, Value) and f"{value.name}:" not in self.signature:
+                renamed.setdefault(value.name, "%" + self.ir.unique(names[position]))
         lines = [*self.ir.lines, f"return {', '.join(texts)}".strip()]
         body = "".join(f"  {line}\n" for line in lines)
+        if renamed:
+            body = re.sub(r'"[^"]*"|%\w+', lambda it: renamed.get(it[0], it[0]), body)
         self.imported.text = f"func @main({self.signature}) {{\n{body}}}\n"
         self.imported.group = self.ir.group
         return self.imported
@@ -123,7 +132,7 @@ class Importer:
     def settle(self, node: Node, tensor: Tensor, is_visible: bool, is_written: bool) -> Tensor:
         """Eager PyTorch makes a new tensor here, where a conversion is free to give a view."""
         if is_visible:
-            tensor = self.ir.own(tensor, _dimension_order(node.meta["val"]))
+            tensor = self.ir.own(tensor, strides.dimension_order(node.meta["val"]))
         elif self.ir.base(tensor) in self.ir.changing:
             tensor = _typed(self.ir("copy", tensor), tensor)
         self.ir.claim(tensor)
@@ -143,6 +152,8 @@ class Importer:
         example = node.meta.get("val")
         if node.target is operator.getitem:
             results, position = map(self.read, node.args)
+            if results is None:
+                raise Unsupported("of what PyTorch runs")
             return results[position]
         if graph.is_arithmetic(node):
             return expression_of(example)
@@ -157,7 +168,7 @@ class Importer:
         return self.adopt(result, example, bool(node.meta.get("unbacked_bindings")))
 
     def apply_conversion(self, node: Node, types: Any) -> Any:
-        if isinstance(node.target, torch._ops.HigherOrderOperator):
+        if isinstance(node.target, compat.HigherOrderOperator):
             return self.write_region(node, types)
         name = str(node.target)
         if name not in CONVERSIONS and name not in BUILT_IN:
@@ -170,6 +181,8 @@ class Importer:
             return self.ir.elements.get(args[0].name) or self.ir("item", args[0])
         if node.target in _COPIES:
             return self.assign(node, *args[:2])
+        if node.target in strides.CONVERSIONS:
+            return strides.CONVERSIONS[node.target](self.ir, node, *args)
         if node.target is aten.sym_constrain_range.default:
             return self.check_range(*args, **kwargs)
         return CONVERSIONS[name](self.ir, types, *args, **kwargs)
@@ -190,7 +203,8 @@ class Importer:
             return value
         if graph.tensors_of(node)[0].device != self.device:
             raise Unsupported(f"into a tensor that is not on {self.device}")
-        self.ir.store(value, destination)
+        if value != destination:
+            self.ir.store(value, destination)
         return destination
 
     def check_range(self, size: Any, min: int | None, max: int | None) -> None:
@@ -314,20 +328,6 @@ def obstacle(tensor: torch.Tensor, device: torch.device) -> str | None:
     if tensor.is_neg():
         return "with the negative bit"
     return None
-
-
-def _dimension_order(example: torch.Tensor) -> list[int]:
-    """From outermost to innermost. Asking PyTorch to compare symbolic strides would add guards."""
-
-    def when_large(number: Any) -> Any:
-        expression = expression_of(number)
-        if isinstance(expression, int):
-            return expression
-        return expression.xreplace(dict.fromkeys(expression.free_symbols, sympy.Integer(720_720)))
-
-    sizes, strides = map(when_large, example.shape), map(when_large, example.stride())
-    keys = [(-stride, size == 1) for size, stride in zip(sizes, strides, strict=True)]
-    return sorted(range(example.ndim), key=keys.__getitem__)
 
 
 def _type_of(example: Any) -> Any:

@@ -8,16 +8,13 @@ import contextlib
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._prims_common import is_contiguous_or_false
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
-from hostjit._torch import graph
+from hostjit._torch import compat, graph
 from hostjit._torch.aliasing import Aliasing
+from hostjit._torch.compat import pytree
 
 aten = torch.ops.aten
 
@@ -31,18 +28,18 @@ def recording_contiguous(module: torch.nn.Module) -> Iterator[None]:
 
     def note_arguments(_: object, args: Any, kwargs: Any) -> None:
         tensors = filter(torch.is_tensor, pytree.tree_leaves((args, kwargs)))
-        memory.update(it.untyped_storage()._cdata for it in tensors if it.layout == torch.strided)
+        memory.update(compat.storage_of(it) for it in tensors if it.layout == torch.strided)
 
     def contiguous(tensor: torch.Tensor, **kwargs: Any) -> Any:
         frame: Any = inspect.currentframe()
         is_model = not frame.f_back.f_globals.get("__name__", "").startswith("torch.")
-        if is_model and tensor.untyped_storage()._cdata in memory:
+        if is_model and compat.storage_of(tensor) in memory:
             return aten.contiguous.default(tensor, **kwargs)
         return torch.Tensor.contiguous(tensor, **kwargs)
 
     with (
         module.register_forward_pre_hook(note_arguments, prepend=True, with_kwargs=True),
-        mock.patch.object(FakeTensor, "contiguous", contiguous),
+        compat.wrapping(compat.FakeTensor, "contiguous", lambda _: contiguous),
     ):
         yield
 
@@ -56,5 +53,7 @@ def assumed_contiguity(program: ExportedProgram, names: Sequence[str]) -> dict[i
         if getattr(node.target, "overloadpacket", None) in _VIEW_OR_COPY:
             source = aliasing.root(node.all_input_nodes[0])
             if source.name in names and aliasing.written & {source, aliasing.root(node)}:
-                assumed[names.index(source.name)] = is_contiguous_or_false(source.meta["val"])
+                assumed[names.index(source.name)] = compat.is_contiguous_or_false(
+                    source.meta["val"]
+                )
     return assumed

@@ -10,20 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._export.utils import _is_preservable_cia_op, _special_op_to_preserve_cia
-from torch._ops import OpOverload
-from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
-from hostjit._torch import aliasing, graph
+from hostjit._torch import aliasing, compat, corrections, graph
 from hostjit._torch.conversions import CONVERSIONS
 from hostjit._torch.decompositions import after_autograd
 from hostjit._torch.importer import BUILT_IN
+from hostjit._turns import Turns
 
 aten = torch.ops.aten
+
+# Tracing changes PyTorch's tables meanwhile.
+TRACING = Turns()
 
 
 def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any) -> GraphModule:
@@ -33,13 +31,17 @@ def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
     # Sizes that depend on data are remembered for each fake tensor, until the epoch changes.
     fake_mode.epoch += 1
     with (
+        TRACING,
         fake_mode,
-        enable_python_dispatcher(),
+        compat.enable_python_dispatcher(),
         torch.fx.traceback.preserve_node_meta(),
         _keeping_whole(),
         _without_onednn(),
+        corrections.applied(),
     ):
-        module: GraphModule = make_fx(function, _in_place_forms() | decompositions())(*examples)
+        module: GraphModule = compat.make_fx(function, _in_place_forms() | decompositions())(
+            *examples
+        )
     _forget_changes_of_shape(module.graph)
     aliasing.forward_writes(module.graph)
     _name_written_arguments(module.graph)
@@ -48,7 +50,7 @@ def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
 
 def replay(module: GraphModule) -> Callable[..., Any]:
     """Runs the graph so that a new trace has its lines in the model and its symbols."""
-    return lambda *args: PropagateUnbackedSymInts(module).run(*args)
+    return lambda *args: compat.PropagateUnbackedSymInts(module).run(*args)
 
 
 def is_converted(operation: object) -> bool:
@@ -65,7 +67,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
-def _may_decompose(operation: OpOverload) -> bool:
+def _may_decompose(operation: compat.OpOverload) -> bool:
     # A random operation runs in PyTorch as it is, so that a seed gives eager's numbers.
     return not (is_converted(operation) or graph.is_random(operation) or _twin_of(operation))
 
@@ -74,33 +76,33 @@ def _may_decompose(operation: OpOverload) -> bool:
 def _keeping_whole() -> Iterator[None]:
     """Stops the dispatcher from breaking up such operations as `linear`, as `torch.export` does."""
     kept = _composite_conversions()
-    if torch._C._is_any_autocast_enabled():
+    if compat.is_any_autocast_enabled():
         # Autocast must get to see the parts of one for which it has no rule.
         device = "CUDA" if torch.is_autocast_enabled("cuda") else "CPU"
-        has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
+        has_rule = compat.has_kernel_for_key
         kept = [it for it in kept if has_rule(it.name(), f"Autocast{device}")]
-    with _override_composite_implicit_decomp(dict.fromkeys(kept, _special_op_to_preserve_cia)):
+    with compat.override_composites(dict.fromkeys(kept, compat.keep_whole)):
         yield
 
 
 @contextlib.contextmanager
 def _without_onednn() -> Iterator[None]:
     """With it, PyTorch turns an LSTM into calls of that library and not into products."""
-    was_enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
+    was_enabled = compat.get_onednn_enabled()
+    compat.set_onednn_enabled(False)
     try:
         yield
     finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
+        compat.set_onednn_enabled(was_enabled)
 
 
 @functools.cache
-def _composite_conversions() -> list[OpOverload]:
+def _composite_conversions() -> list[compat.OpOverload]:
     operations = (_find(name.removeprefix("aten.")) for name in CONVERSIONS)
-    return [it for it in operations if it is not None and _is_preservable_cia_op(it)]
+    return [it for it in operations if it is not None and compat.can_keep_whole(it)]
 
 
-def _find(name: str) -> OpOverload | None:
+def _find(name: str) -> compat.OpOverload | None:
     packet, _, overload = name.partition(".")
     return getattr(getattr(aten, packet, None), overload or "default", None)
 
@@ -108,7 +110,7 @@ def _find(name: str) -> OpOverload | None:
 @functools.cache
 def _in_place_forms() -> dict[Any, Callable[..., Any]]:
     forms: dict[Any, Callable[..., Any]] = {}
-    for name in torch._C._dispatch_get_all_op_names():
+    for name in compat.all_operator_names():
         packet, _, overload = name.removeprefix("aten::").partition(".")
         if not name.startswith("aten::") or not (packet.endswith("_") or "out" in overload):
             continue
@@ -119,7 +121,7 @@ def _in_place_forms() -> dict[Any, Callable[..., Any]]:
     return forms
 
 
-def _compute_then_store(twin: OpOverload, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+def _compute_then_store(twin: compat.OpOverload, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     result = twin(*args, **kwargs)
     if out is None:
         return args[0].copy_(result)
@@ -129,13 +131,13 @@ def _compute_then_store(twin: OpOverload, *args: Any, out: Any = None, **kwargs:
 
 
 @functools.cache
-def _twin_of(operation: OpOverload) -> OpOverload | None:
+def _twin_of(operation: compat.OpOverload) -> compat.OpOverload | None:
     """The pure operation whose result this one writes to its first operand, or to `out`."""
-    arguments = operation._schema.arguments
+    arguments = compat.schema(operation).arguments
     written = [it for it in arguments if it.alias_info is not None and it.alias_info.is_write]
     if len(written) != 1 or str(written[0].type) != "Tensor" or graph.is_random(operation):
         return None
-    name = operation._schema.name.removeprefix("aten::")
+    name = compat.schema(operation).name.removeprefix("aten::")
     if written[0].kwarg_only and written[0].name == "out":
         arguments = [it for it in arguments if it.name != "out"]
     elif written[0].name == arguments[0].name and name.endswith("_") and name != "copy_":
@@ -147,8 +149,8 @@ def _twin_of(operation: OpOverload) -> OpOverload | None:
     wanted = [str(it.type) for it in arguments]
     for twin in overloads:
         if (
-            not twin._schema.is_mutable
-            and [str(it.type) for it in twin._schema.arguments] == wanted
+            not compat.schema(twin).is_mutable
+            and [str(it.type) for it in compat.schema(twin).arguments] == wanted
         ):
             return twin  # type: ignore[no-any-return]
     return None
@@ -159,7 +161,10 @@ def _forget_changes_of_shape(body: torch.fx.Graph) -> None:
     for node in body.nodes:
         for region in graph.regions(node):
             _forget_changes_of_shape(region)
-        if isinstance(node.target, OpOverload) and torch.Tag.inplace_view in node.target.tags:
+        if (
+            isinstance(node.target, compat.OpOverload)
+            and torch.Tag.inplace_view in node.target.tags
+        ):
             twin = _twin_of(node.target)
             is_temporary = aliasing.written_tensor(node.args[0]).op == "call_function"
             if twin is not None and twin.is_view and is_temporary:

@@ -5,26 +5,27 @@ import dataclasses
 import inspect
 import itertools
 import os
-import threading
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.export import ExportedProgram
 
 from hostjit import _native, _ranks
 from hostjit._counts import totals
 from hostjit._errors import ArgumentError, ProgramError, RunError
-from hostjit._torch import caches, guards, native, saving, tracing
+from hostjit._torch import caches, compat, guards, native, saving, state, tracing
 from hostjit._torch.aliasing import may_overlap
+from hostjit._torch.compat import pytree
 from hostjit._torch.exported import import_program
 from hostjit._torch.saving import Interface
-from hostjit._torch.signature import Signature, guard_paths
+from hostjit._torch.signature import Signature, guard_paths, result_names, unpacking_hint
 from hostjit._torch.structure import Container, Leaf, Object, Structure, build
+from hostjit._turns import Turns
 
 # Much quicker than asking about one device.
-_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+_is_any_autocast_enabled = compat.is_any_autocast_enabled
 
 
 class CompiledModule(_native.Shortcut):
@@ -49,14 +50,14 @@ class CompiledModule(_native.Shortcut):
         interface: Interface,
         buffers: dict[str, torch.Tensor],
         initial: dict[str, torch.Tensor] | None = None,
-        lock: "threading.Lock | None" = None,
+        lock: Turns | None = None,
     ) -> None:
         super().__init__()
         self._function = function
         self._interface = interface
         self._buffers = buffers
         self._initial = copy.deepcopy(buffers) if initial is None else initial
-        self._lock = lock or threading.Lock()
+        self._lock = lock or Turns()
         self._invoke = _with_buffers(function, tuple(buffers.values()), self._lock)
         if interface.contiguity:
             self._invoke = _with_layouts_checked(self._invoke, interface.contiguity)
@@ -73,25 +74,40 @@ class CompiledModule(_native.Shortcut):
         if kwargs or len(args) != self._flat_count:
             given = []
             args = tuple(self._interface.signature.flatten(args, kwargs, given))
-        if forward_ad._current_level >= 0:
-            _refuse_tangents(args)
         try:
             results = self._invoke(*args)
-        except RunError as error:
-            self._blame_arguments(error)
+        except (ArgumentError, RunError) as error:
+            self._blame_arguments(error, args)
             raise
         return results if self._is_result_flat else self._rebuild(results, given)
 
     @staticmethod
-    def _blame_arguments(error: BaseException) -> None:
-        if isinstance(error, RunError) and guards.COMPLAINT in str(error):
-            raise ArgumentError(str(error)) from None
+    def _blame_arguments(error: BaseException, arguments: Sequence[Any]) -> None:
+        """In the module's terms: whoever calls it has never seen its IR."""
+        message = re.sub(r"^.*?: error: ", "", str(error).partition("\n")[0])
+        if isinstance(error, ArgumentError | RunError) and guards.COMPLAINT in message:
+            sizes = (list(it.shape) if torch.is_tensor(it) else it for it in arguments)
+            message += f", but the arguments' sizes are {', '.join(map(str, sizes))}"
+        elif not isinstance(error, ArgumentError):
+            return
+        elif mappings := [it for it in arguments if isinstance(it, Mapping)]:
+            message = f"an argument is {unpacking_hint(mappings[0])}"
+        raise ArgumentError(message) from None
 
     def __copy__(self) -> "CompiledModule":
         """It shares the buffers, unlike a clone."""
         return CompiledModule(
             self._function, self._interface, self._buffers, self._initial, self._lock
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledModule":
+        """It has buffers of its own, as they are now."""
+        with self._lock:
+            buffers = copy.deepcopy(self._buffers, memo)
+        return CompiledModule(self._function, self._interface, buffers, self._initial)
+
+    def __reduce__(self) -> Any:
+        return self._function.__reduce__()
 
     def stats(self) -> "_native.Stats":
         """Figures of the compilation, and of this thread's last call."""
@@ -135,7 +151,7 @@ class CompiledModule(_native.Shortcut):
 
 
 def _with_buffers(
-    function: _native.Function, buffers: tuple[torch.Tensor, ...], lock: threading.Lock
+    function: _native.Function, buffers: tuple[torch.Tensor, ...], lock: Turns
 ) -> Callable[..., Any]:
     def one_at_a_time(*arguments: Any) -> Any:
         with lock:
@@ -158,12 +174,6 @@ def _with_layouts_checked(
         return function(*arguments)
 
     return checked
-
-
-def _refuse_tangents(arguments: Sequence[Any]) -> None:
-    for position, it in enumerate(arguments):
-        if isinstance(it, torch.Tensor) and forward_ad.unpack_dual(it).tangent is not None:
-            raise ArgumentError(f"argument {position} has a tangent, which from_torch would drop")
 
 
 def _refuse_shared_memory(buffers: Mapping[str, torch.Tensor]) -> None:
@@ -195,7 +205,12 @@ def compile_module(
 ) -> CompiledModule:
     trace = _trace(module, args, kwargs, dynamic_shapes)
     forward = inspect.signature(module.forward) if isinstance(module, torch.nn.Module) else None
-    imported = import_program(trace, guard_paths(trace.program, forward))
+    imported = import_program(
+        trace, guard_paths(trace.program, forward), result_names(trace.program)
+    )
+    if isinstance(module, torch.nn.Module):
+        example = tuple(args or ()), dict(kwargs or {})
+        state.refuse_lost_state(module, *example, trace.changes, imported.buffers.values())
     options.device = str(imported.device)
     if imported.group is not None:
         _ranks.choose(options, imported.group)
@@ -231,6 +246,12 @@ def _trace(module: object, args: object, kwargs: object, dynamic_shapes: Any) ->
     if not isinstance(module, torch.nn.Module):
         kind = type(module).__name__
         raise ProgramError(f"from_torch takes an nn.Module or an ExportedProgram, not a {kind}")
+    for given in args if isinstance(args, tuple | list) else [args]:
+        if isinstance(given, Mapping) and (given is args or pytree.tree_is_leaf(given)):
+            kind = type(given).__name__
+            raise ProgramError(
+                f"args has a {kind}: to pass its entries as keywords, give it as kwargs"
+            )
     if not isinstance(args, tuple | list | None):
         kind = type(args).__name__
         raise ProgramError(f"args must be a tuple of example arguments, but has the type {kind}")

@@ -1,37 +1,68 @@
 """Compiles imported text to something to call."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from hostjit import _native, _options
 from hostjit._counts import totals
 from hostjit._errors import ArgumentError
+from hostjit._torch import compat, freezing
 from hostjit._torch.alignment import aligned, realigned
+from hostjit._turns import Turns
 
 
 def compile_text(
     text: str, weights: Mapping[str, torch.Tensor], options: _native.Options
 ) -> _native.Function:
     # AOTAutograd calls its compilers with fake tensors switched on.
-    with unset_fake_temporarily():
+    with compat.unset_fake_temporarily():
         on_host = {name: aligned(it.detach().resolve_neg().cpu()) for name, it in weights.items()}
     function = _native.compile(text.encode(), b"", _options.encode_weights(on_host), options, True)
     totals.compilations += 1
     return function
 
 
-def compile_part(
-    text: str, weights: Mapping[str, torch.Tensor], options: _native.Options, is_guarded: bool
-) -> Callable[..., Any]:
-    """With `is_guarded`, every argument has passed Dynamo's guards."""
-    function = compile_text(text, weights, options)
-    if is_guarded:
+@dataclass(frozen=True)
+class Part:
+    """A stretch of a graph. With `frozen` weights, its function first takes a tuple of them."""
+
+    text: str
+    constants: Mapping[str, torch.Tensor]
+    frozen: Sequence[str]
+    options: _native.Options
+    # Whether every argument has passed Dynamo's guards.
+    is_guarded: bool
+
+
+_shared: "weakref.WeakValueDictionary[Hashable, Callable[..., Any]]" = weakref.WeakValueDictionary()
+forget = _shared.clear
+
+
+def function_of(part: Part) -> Callable[..., Any]:
+    return _specialised(part) if part.frozen else _compile(part)
+
+
+def shared(part: Part, *settings: Hashable) -> Callable[..., Any]:
+    """Threads that make a first call together each have Dynamo trace the frame, one after another.
+    They all get the first one's function."""
+    trace = compat.CompileContext.current_compile_id()
+    if trace is None:
+        return function_of(part)
+    constants = ((name, freezing.checksum(it)) for name, it in part.constants.items())
+    key = trace.frame_id, part.text, part.is_guarded, part.options.tf32, *constants, *settings
+    return _shared.get(key) or _shared.setdefault(key, function_of(part))
+
+
+def _compile(part: Part, weights: Sequence[torch.Tensor] = ()) -> Callable[..., Any]:
+    frozen = dict(zip(part.frozen, weights, strict=True))
+    function = compile_text(part.text, {**part.constants, **frozen}, part.options)
+    if part.is_guarded:
         function._trust_arguments()
-    writes_arguments = "inout %" in text
+    writes_arguments = "inout %" in part.text
 
     def native(*arguments: Any) -> Any:
         try:
@@ -44,18 +75,22 @@ def compile_part(
     return native
 
 
-def specialised(
-    compile_with: Callable[[Mapping[str, torch.Tensor]], Callable[..., Any]], names: Sequence[str]
-) -> Callable[..., Any]:
-    """A function that first takes a tuple of weights, for `names`, and is compiled for each such
-    tuple that it meets: instances of one class share a graph."""
+def _specialised(part: Part) -> Callable[..., Any]:
+    """Compiled for each tuple of weights that it meets: instances of a class share a graph."""
     compiled: dict[tuple[int, ...], tuple[Callable[..., Any], list[weakref.ref[Any]]]] = {}
+    turns = Turns()
+
+    def specialise(key: tuple[int, ...], weights: tuple[torch.Tensor, ...]) -> None:
+        with turns:
+            if key not in compiled:
+                freezing.pin(weights)
+                watchers = [weakref.ref(it, lambda _: compiled.pop(key, None)) for it in weights]
+                compiled[key] = _compile(part, weights), watchers
 
     def native(weights: tuple[torch.Tensor, ...], *arguments: Any) -> Any:
         key = tuple(map(id, weights))
         if key not in compiled:
-            watchers = [weakref.ref(it, lambda _: compiled.pop(key, None)) for it in weights]
-            compiled[key] = compile_with(dict(zip(names, weights, strict=True))), watchers
+            specialise(key, weights)
         return compiled[key][0](*arguments)
 
     return native

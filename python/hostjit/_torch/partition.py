@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from hostjit._torch import graph
 from hostjit._torch.aliasing import Aliasing, viewed
 from hostjit._torch.conversions.collectives import WAIT
-from hostjit._torch.importer import Imported, Importer, Lack
+from hostjit._torch.importer import Imported, Importer, Lack, obstacle
 from hostjit._torch.symbolic import SYMBOLIC_TYPES, expression_of
 
 
@@ -33,8 +33,13 @@ def partition(
     only makes a view or a number."""
     nodes = graph.live_operations(body)
     frozen = set(frozen) - Aliasing(nodes).written
-    missing: dict[Node, list[Lack]] = {}
-    left: set[Node] = set()
+    # No function could even be declared to take these.
+    missing = {
+        node: [Lack(f"{graph.name_of(node)} {reason}", graph.place_in_model(node))]
+        for node in nodes
+        if (reason := _unusable_operand(node, device))
+    }
+    left = {it for node in missing for it in _inseparable(node)}
     while True:
         parts = _split(body, nodes, left, frozen, device)
         count = len(left)
@@ -49,10 +54,9 @@ def partition(
 
 def _inseparable(node: Node) -> Iterator[Node]:
     """What PyTorch must run if it runs this node."""
-    if node.target is operator.getitem:
+    while node.target is operator.getitem:
         node = node.all_input_nodes[0]
-    yield node
-    yield from (user for user in node.users if user.target is operator.getitem)
+    yield from _with_parts(node)
     yield from (user for user in node.users if str(user.target) == WAIT)
     if "as_strided" in str(node.target):
         # It counts from the start of the storage, which a view that hostjit returns has lost.
@@ -60,6 +64,19 @@ def _inseparable(node: Node) -> Iterator[Node]:
         while source is not None and viewed(source) is not None:
             yield from _inseparable(source)
             source = viewed(source)
+
+
+def _with_parts(node: Node) -> Iterator[Node]:
+    yield node
+    for user in node.users:
+        if user.target is operator.getitem:
+            yield from _with_parts(user)
+
+
+def _unusable_operand(node: Node, device: torch.device) -> str | None:
+    operands = [] if node.target is operator.getitem else node.all_input_nodes
+    reasons = (obstacle(it, device) for operand in operands for it in graph.tensors_of(operand))
+    return next(filter(None, reasons), None)
 
 
 def _split(

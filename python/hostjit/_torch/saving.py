@@ -15,9 +15,9 @@ import sys
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
+from hostjit._torch.compat import pytree
 from hostjit._torch.signature import Signature
 from hostjit._torch.structure import Container, Fixed, Given, Leaf, Object, Structure, cache_types
 

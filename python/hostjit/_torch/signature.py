@@ -1,16 +1,17 @@
 """Matches a call, written as the module would take it, to the flat arguments of its export."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from hostjit._errors import ArgumentError
 from hostjit._torch.caches import structure_from
-from hostjit._torch.structure import Container, Leaf, Structure, is_same, take
+from hostjit._torch.compat import pytree
+from hostjit._torch.structure import Container, Fixed, Leaf, Structure, is_same, take
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -52,6 +53,9 @@ class Signature:
             limit = len(self.positional)
             raise ArgumentError(f"the module takes {limit} by position, but got {len(args)}")
         given = dict(zip(self.positional, args, strict=False), **kwargs)
+        for name, value in zip(self.positional, args, strict=False):
+            if isinstance(value, Mapping) and isinstance(self.structures.get(name), Leaf):
+                raise ArgumentError(f"argument {name} is {unpacking_hint(value)}")
         if len(given) < len(args) + len(kwargs):
             twice = next(name for name in self.positional[: len(args)] if name in kwargs)
             raise ArgumentError(f"argument {twice} is given twice")
@@ -70,9 +74,17 @@ class Signature:
                 raise ArgumentError(f"argument {name} was not traced; these were: {traced}")
         for name in self.structures:
             if name not in given:
-                if name not in self.defaults:
-                    raise ArgumentError(f"argument {name} is missing")
-                given[name] = self.defaults[name]
+                default = self.defaults.get(name)
+                is_fixed = isinstance(self.structures[name], Fixed)
+                if name not in self.defaults or (default is None and not is_fixed):
+                    raise ArgumentError(
+                        f"argument {name} is missing: the example had it, so every call needs it"
+                    )
+                given[name] = default
+
+
+def unpacking_hint(mapping: Mapping[Any, Any]) -> str:
+    return f"a {type(mapping).__name__}: to pass its entries as keywords, put ** before it"
 
 
 def guard_paths(program: ExportedProgram, forward: inspect.Signature | None) -> list[str]:
@@ -86,13 +98,28 @@ def guard_paths(program: ExportedProgram, forward: inspect.Signature | None) -> 
     return paths
 
 
+def result_names(program: ExportedProgram) -> list[str]:
+    """For each flattened result its path, such as `last_hidden_state` or `result_1`."""
+    spec = program.call_spec.out_spec
+    try:
+        leaves = pytree.tree_leaves_with_path(pytree.tree_unflatten([0] * spec.num_leaves, spec))
+    except Exception:
+        # A container may know no keys, or take only tensors.
+        leaves = []
+    paths = ["_".join(re.findall(r"\w+", pytree.keystr(path), re.ASCII)) for path, _ in leaves]
+    if len(paths) != spec.num_leaves:
+        paths = list(map(str, range(spec.num_leaves)))
+    return [it if it[:1].isalpha() else f"result_{it}".rstrip("_") for it in paths]
+
+
 def _names(
     program: ExportedProgram, forward: inspect.Signature | None
 ) -> tuple[list[str], list[str]]:
     """Those that may be given by position, and those that were exported."""
     args, kwargs = program.call_spec.in_spec.children()
     parameters = forward.parameters.values() if forward else ()
-    recorded = getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or []
+    call = program.module_call_graph[0].signature
+    recorded = call.forward_arg_names if call else None
     positional = [it.name for it in parameters if it.kind in _POSITIONAL]
     for position in range(len(positional), args.num_children):
         positional.append(recorded[position] if recorded else f"args_{position}")

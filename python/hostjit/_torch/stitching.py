@@ -1,7 +1,7 @@
 """Makes a traced graph callable: native functions, and between them what is left to PyTorch."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,8 +11,9 @@ from torch.fx.node import map_arg
 from hostjit import _ranks
 from hostjit._counts import totals
 from hostjit._errors import ProgramError
-from hostjit._torch import graph, native
+from hostjit._torch import compat, graph, native
 from hostjit._torch.aliasing import viewed
+from hostjit._torch.freezing import Freezer
 from hostjit._torch.importer import Lack
 from hostjit._torch.partition import Stretch, partition
 from hostjit._torch.settings import Settings
@@ -20,16 +21,20 @@ from hostjit._torch.symbolic import expression_of
 
 
 def compile_graph(
-    module: GraphModule, settings: Settings, frozen: Collection[Node] = (), is_guarded: bool = False
+    module: GraphModule,
+    settings: Settings,
+    freezer: Freezer | None = None,
+    is_guarded: bool = False,
 ) -> Callable[..., Any]:
-    """Takes the graph's arguments and gives its results. Those in `frozen` become constants.
+    """Takes the graph's arguments and gives its results.
 
     With `is_guarded`, Dynamo's guards keep the arguments of the kind that was traced.
     """
     device = graph.device_of(module.graph)
-    parts, missing = partition(module.graph, frozen, device)
+    freezer = freezer or Freezer()
+    parts, missing = partition(module.graph, freezer.candidates, device)
     settings.report([lack for lacks in missing.values() for lack in lacks])
-    stitcher = _Stitcher(module.graph, is_guarded and len(parts) == 1)
+    stitcher = _Stitcher(module.graph, freezer, is_guarded and len(parts) == 1)
     for part in parts:
         if isinstance(part, Node):
             stitcher.copy(part)
@@ -57,14 +62,15 @@ def compile_graph(
 
     def without_autocast(*arguments: Any) -> Any:
         # The graph has autocast's conversions already.
-        with torch._C._DisableAutocast():
+        with compat.DisableAutocast():
             return forward(*arguments)
 
     return without_autocast
 
 
 class _Stitcher:
-    def __init__(self, traced: Graph, is_guarded: bool) -> None:
+    def __init__(self, traced: Graph, freezer: Freezer, is_guarded: bool) -> None:
+        self.freezer = freezer
         self.is_guarded = is_guarded
         self.graph = Graph()
         self.values: dict[Node, Any] = {
@@ -73,6 +79,7 @@ class _Stitcher:
         }
 
     def read(self, node: Node) -> Any:
+        self.freezer.variables.add(node)
         if node not in self.values:
             if node.op != "get_attr":
                 return expression_of(node.meta["val"])
@@ -89,24 +96,19 @@ class _Stitcher:
         _ranks.choose(options, imported.group)
         weights = imported.weights.items()
         constants = {name: graph.attribute(it) for name, it in weights if it.op == "get_attr"}
-        frozen = {name: self.read(node) for name, node in weights if name not in constants}
+        frozen = {name: self.values[node] for name, node in weights if name not in constants}
+        self.freezer.constants.update(node for name, node in weights if name in frozen)
         arguments = [
             self.graph.call_method("item", (self.read(node),))
             if node in stretch.unboxed
             else self.read(node)
             for node in stretch.arguments
         ]
-        # The closure outlives this call, and must not keep the graph alive.
-        text, is_guarded = imported.text, self.is_guarded
-
-        def compile_with(given: Mapping[str, torch.Tensor]) -> Callable[..., Any]:
-            return native.compile_part(text, {**constants, **given}, options, is_guarded)
-
+        part = native.Part(imported.text, constants, list(frozen), options, self.is_guarded)
+        is_alone = imported.group is None
+        function = native.shared(part, settings, device) if is_alone else native.function_of(part)
         if frozen:
-            function = native.specialised(compile_with, list(frozen))
             arguments.insert(0, tuple(frozen.values()))
-        else:
-            function = compile_with({})
         call = self.graph.call_function(function, tuple(arguments))
 
         frozen_results = imported.frozen_results

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils import _pytree as pytree
 
 from hostjit._errors import ArgumentError
+from hostjit._torch import compat
+from hostjit._torch.compat import pytree
 from hostjit._torch.symbolic import SYMBOLIC_TYPES
 
 
@@ -71,7 +72,7 @@ def structure_of(value: Any, leaves: list[Any]) -> Structure:
         attributes = vars(value)
         children = tuple(structure_of(it, leaves) for it in attributes.values())
         return Object(type(value), tuple(attributes), children)
-    kind = pytree._get_node_type(value)
+    kind = compat.node_type(value)
     if kind not in pytree.SUPPORTED_NODES:
         return Fixed(value)
     parts, context = pytree.SUPPORTED_NODES[kind].flatten_fn(value)
@@ -127,7 +128,7 @@ def _parts(structure: Container | Object, value: Any) -> list[tuple[str, Any]] |
         if not isinstance(value, Mapping) or value.keys() != set(structure.context):
             return None
         return [(f"[{key!r}]", value[key]) for key in structure.context]
-    if pytree._get_node_type(value) is not structure.kind:
+    if compat.node_type(value) is not structure.kind:
         return None
     parts, context = pytree.SUPPORTED_NODES[structure.kind].flatten_fn(value)
     is_alike = getattr(context, "_fields", context) == getattr(

@@ -8,16 +8,13 @@ from typing import Any
 
 import sympy
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
-from torch.fx.experimental import _config as symbolic_config
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree as pytree
 
 from hostjit._errors import ProgramError
-from hostjit._torch import branches, caches, graph, layouts, lowering
+from hostjit._torch import branches, caches, compat, corrections, graph, layouts, lowering, state
+from hostjit._torch.compat import pytree
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,8 @@ class Trace:
     # What the model's own branches found true. Nothing for a program that its user exported.
     branches: list[sympy.Basic] = field(default_factory=list)
     has_only_stored_guards: bool = False
+    # What the traced call changed of the module's Python state.
+    changes: state.Changes = field(default_factory=state.Changes)
 
 
 def trace(
@@ -35,14 +34,17 @@ def trace(
 ) -> Trace:
     def export() -> Trace:
         with (
-            branches.watch(module) as conditions,
             caches.packing(module),
+            branches.watch(module) as conditions,
             layouts.recording_contiguous(module),
+            state.watching(module) as changes,
+            corrections.pooling_without_guards(),
         ):
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         # Tracing again is slow, and often needless.
         is_ready = all(map(_is_ready, graph.live_operations(program.graph)))
-        return Trace(program, program.graph_module if is_ready else _lower(program), conditions)
+        lowered = program.graph_module if is_ready else _lower(program)
+        return Trace(program, lowered, conditions, changes=changes)
 
     args, kwargs = caches.pack((args, kwargs))
     _refuse_gradients(args, kwargs)
@@ -53,12 +55,12 @@ def trace(
         args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
         try:
             return export()
-        except (torch._dynamo.exc.UserError, ValueError):
+        except (compat.UserError, ValueError):
             # PyTorch freezes a size whose example is 1, unless told not to. That is no default
             # here, since it then keeps many needless guards.
             with (
                 contextlib.suppress(Exception),
-                symbolic_config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+                compat.symbolic_config.patch(backed_size_oblivious=True),
             ):
                 return export()
             raise
@@ -82,25 +84,36 @@ def _refuse_gradients(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _tracing() -> Iterator[None]:
-    if torch._C._is_any_autocast_enabled():
+    if compat.is_any_autocast_enabled():
         raise ProgramError("from_torch does not follow autocast: convert the module's dtype")
     try:
-        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+        with (
+            lowering.TRACING,
+            torch.inference_mode(False),
+            torch.no_grad(),
+            warnings.catch_warnings(),
+        ):
             # PyTorch warns itself of its own deprecations when it copies a graph.
             warnings.filterwarnings("ignore", r".*LeafSpec", FutureWarning)
+            # hostjit says more exactly which of these matter.
+            warnings.filterwarnings("ignore", r"The tensor attributes? .* assigned during export")
             yield
+    except ProgramError:
+        raise
     except Exception as error:
         raise ProgramError(f"torch.export cannot trace the module: {error}") from error
 
 
 def _is_ready(node: torch.fx.Node) -> bool:
-    is_pure = isinstance(node.target, torch._ops.OpOverload) and not node.target._schema.is_mutable
+    is_pure = (
+        isinstance(node.target, compat.OpOverload) and not compat.schema(node.target).is_mutable
+    )
     return graph.is_arithmetic(node) or (is_pure and lowering.is_converted(node.target))
 
 
 def _fake_mode(program: ExportedProgram) -> Any:
     examples = [node.meta.get("val") for node in program.graph.nodes]
-    return torch._guards.detect_fake_mode(examples) or FakeTensorMode(shape_env=ShapeEnv())
+    return compat.detect_fake_mode(examples) or compat.FakeTensorMode(shape_env=compat.ShapeEnv())
 
 
 def _lower(program: ExportedProgram) -> GraphModule:

@@ -110,6 +110,9 @@ class Writer:
         """Unlike the IR's `cast`, this makes no copy of a tensor that has the dtype."""
         if tensor.dtype == dtype:
             return tensor
+        if dtype in (torch.float16, torch.bfloat16) and tensor.dtype.itemsize >= 4:
+            # As PyTorch does, though that may round twice.
+            tensor = self.cast(tensor, torch.float32)
         return Tensor(dtype, tensor.shape, self("cast", tensor, dtype=dtype).name)
 
     def type_text(self, type: Type) -> str:

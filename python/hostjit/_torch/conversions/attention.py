@@ -2,6 +2,7 @@
 
 import torch
 
+from hostjit._torch.conversions.shaping import quotient
 from hostjit._torch.conversions.table import converts
 from hostjit._torch.writer import Size, Tensor, Type, Unsupported, Value, Writer
 
@@ -59,13 +60,13 @@ def _with_rank(ir: Writer, x: Tensor, rank: int) -> Tensor:
 def _in_groups(ir: Writer, x: Tensor, groups: Size) -> Tensor:
     """Splits the heads in two dimensions, so that a group's one key head broadcasts over it."""
     *batch, heads, rows, columns = x.shape
-    split = (1, 1) if heads == 1 else (groups, heads // groups)
+    split = (1, 1) if heads == 1 else (groups, quotient(heads, groups))
     return _viewed(ir, x, *batch, *split, rows, columns)
 
 
 def _repeat_heads(ir: Writer, x: Tensor, heads: Size) -> Tensor:
     *batch, groups, length, width = x.shape
     spread = _in_groups(ir, x, groups)
-    wide = ir("expand", spread, shape=[*batch, groups, heads // groups, length, width])
+    wide = ir("expand", spread, shape=[*batch, groups, quotient(heads, groups), length, width])
     shape = (*batch, heads, length, width)
     return Tensor(x.dtype, shape, ir("reshape", wide, shape=shape).name)

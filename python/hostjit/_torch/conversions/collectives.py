@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from hostjit._torch import groups
+from hostjit._torch import compat, groups
 from hostjit._torch.conversions.table import converts_view
 from hostjit._torch.writer import Tensor, Type, Unsupported, Value, Writer
 
@@ -16,7 +16,7 @@ _REDUCTIONS = {"sum": None, "avg": None, "product": "prod", "max": "max", "min":
 def _join(ir: Writer, group: Any) -> int:
     """Makes the group the function's world, and gives its size."""
     if isinstance(group, str):
-        group = torch.distributed.distributed_c10d._resolve_process_group(group)  # type: ignore[arg-type, attr-defined]
+        group = compat.resolve_process_group(group)
     if not isinstance(group, torch.distributed.ProcessGroup):
         raise Unsupported("with a process group that is an argument of the graph")
     if not groups.takes_host_tensors(group):

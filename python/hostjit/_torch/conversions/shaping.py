@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 import torch
-from torch.utils._sympy.functions import FloorDiv, Max
 
+from hostjit._torch import compat
 from hostjit._torch.writer import Size, Tensor, Type, Value, Writer
 
 
 def quotient(dividend: Size, divisor: Size) -> Size:
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor
-    return FloorDiv(dividend, divisor)
+    return compat.size_functions.FloorDiv(dividend, divisor)
 
 
 def at_least_zero(size: Size) -> Size:
-    return max(size, 0) if isinstance(size, int) else Max(size, 0)
+    return max(size, 0) if isinstance(size, int) else compat.size_functions.Max(size, 0)
 
 
 def typed(type: Type, value: Value) -> Tensor:

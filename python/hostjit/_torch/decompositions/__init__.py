@@ -5,13 +5,27 @@ Nearly all are PyTorch's own decompositions. The rest, in this folder, are writt
 
 import functools
 
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
-
+from hostjit._torch import compat
 from hostjit._torch.conversions import CONVERSIONS
-from hostjit._torch.decompositions import aggregates, functions, gradients, searches
+from hostjit._torch.decompositions import (
+    aggregates,
+    encoders,
+    functions,
+    gradients,
+    lists,
+    searches,
+)
 from hostjit._torch.decompositions.table import OWN_DECOMPOSITIONS, Table, operations_named
 
-__all__ = ["after_autograd", "aggregates", "functions", "gradients", "searches"]
+__all__ = [
+    "after_autograd",
+    "aggregates",
+    "encoders",
+    "functions",
+    "gradients",
+    "lists",
+    "searches",
+]
 
 # PyTorch has decompositions of these too, though core ATen keeps them whole.
 _BEYOND_CORE = """
@@ -30,8 +44,8 @@ _KEPT_WHOLE = "bernoulli"
 @functools.cache
 def after_autograd() -> Table:
     """For AOTAutograd and `make_fx`, which break up composite operations by themselves."""
-    core = _core_aten_decompositions_post_autograd()
-    beyond = get_decompositions(list(operations_named(_BEYOND_CORE)))
+    core = compat.core_decompositions()
+    beyond = compat.get_decompositions(list(operations_named(_BEYOND_CORE)))
     return _not_converted(core | beyond | OWN_DECOMPOSITIONS)
 
 

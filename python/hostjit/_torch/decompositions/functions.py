@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
+from hostjit._torch import compat
 from hostjit._torch.decompositions.table import (
     OWN_DECOMPOSITIONS,
     Decomposition,
@@ -23,8 +22,8 @@ _LARGE_EXPONENT = 40.0
 
 
 def _in_floats(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    wide, dtype = elementwise_dtypes(
-        *operands, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.INT_TO_FLOAT
+    wide, dtype = compat.elementwise_dtypes(
+        *operands, type_promotion_kind=compat.PromotionKind.INT_TO_FLOAT
     )
     return formula(*(operand.to(wide) for operand in operands)).to(dtype)
 
@@ -139,11 +138,15 @@ def fmin(x: Tensor, y: Tensor) -> Tensor:
     return torch.where((x <= y) | y.isnan(), x, y)
 
 
+# Dynamo writes `lerp` and `addcmul` with it, which eager PyTorch computes as a product and a sum.
+OWN_DECOMPOSITIONS[compat.fma] = lambda a, b, c: a * b + c
+
+
 def _spaced(operation: Any, *args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
     """PyTorch's decomposition rounds otherwise than its kernel, which shows in integers."""
     if dtype is not None and not dtype.is_floating_point:
         return NotImplemented
-    return decomposition_table[operation](*args, dtype=dtype, **kwargs)
+    return compat.decomposition_table[operation](*args, dtype=dtype, **kwargs)
 
 
 for _operation in operations_named("linspace logspace"):

@@ -78,3 +78,14 @@ def replication_pad_backward(gradient: Tensor, x: Tensor, amounts: Sequence[int]
         zeros = gradient.new_zeros(*gradient.shape[:dim], *x.shape[dim:])
         gradient = zeros.index_add(dim, places.clamp(0, x.shape[dim] - 1), gradient)
     return gradient
+
+
+@decomposes("_weight_norm_interface_backward")
+def weight_norm_backward(
+    gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    others = [it for it in range(direction.dim()) if it != dim]
+    unit = direction / norms
+    along = (gradient * unit).sum(others, keepdim=True) if others else gradient * unit
+    across = length / norms * (gradient - unit * along)
+    return across.to(direction.dtype), along.to(length.dtype)

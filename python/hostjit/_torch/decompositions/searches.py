@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import has_static_value
 
+from hostjit._torch import compat
 from hostjit._torch.decompositions.table import decomposes
 
 Combine: TypeAlias = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
@@ -39,7 +39,7 @@ decomposes("nanmedian.default")(partial(_median_of_all, True))
 def _scan(combine: Combine, parts: list[Tensor], dim: int) -> Any:
     """Each round doubles the span that an element covers, so the length must be static."""
     length = parts[0].shape[dim] if parts[0].dim() else 1
-    if not has_static_value(length):
+    if not compat.has_static_value(length):
         return NotImplemented
     parts = [part.clone() for part in parts]
     for span in (2**level for level in range(max(int(length) - 1, 0).bit_length())):
@@ -92,7 +92,7 @@ def searchsorted(
     sorter: Tensor | None = None,
 ) -> Any:
     length = sequence.shape[-1]
-    if not has_static_value(length):
+    if not compat.has_static_value(length):
         return NotImplemented
     dtype = torch.result_type(sequence, values)
     if not isinstance(values, Tensor):

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
+from hostjit._torch import compat
+
 Table: TypeAlias = dict[Any, Callable[..., Any]]
 Decomposition = TypeVar("Decomposition", bound=Callable[..., Any])
 
@@ -23,8 +25,8 @@ def operations_named(names: str) -> Iterator[Any]:
         for each in [overload] if overload else packet.overloads():
             operation = getattr(packet, each)
             # The other overloads are TorchScript's, on plain numbers.
-            is_real = torch._C._dispatch_has_kernel(operation.name())
-            if overload or (is_real and not operation._schema.is_mutable):
+            is_real = compat.has_kernel(operation.name())
+            if overload or (is_real and not compat.schema(operation).is_mutable):
                 yield operation
 
 

@@ -1,0 +1,133 @@
+"""Keeps a model that is compiled with `freeze` to one set of weights, over all of its graphs.
+
+A parameter is pinned to the values at which it was first frozen, and a graph that would see others
+is refused. One that a graph trains or writes is live instead: no graph holds it as a constant.
+"""
+
+import functools
+import weakref
+import zlib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from hostjit._errors import ProgramError
+from hostjit._torch import compat, graph
+from hostjit._torch.aliasing import Aliasing
+
+
+@dataclass
+class _Pin:
+    checksum: int
+    # When the checksum was last found right.
+    version: int
+
+
+# Both by the parameters' identities.
+_pins: dict[int, _Pin] = {}
+_live: set[int] = set()
+
+
+def forget() -> None:
+    _pins.clear()
+    _live.clear()
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    with compat.unset_fake_temporarily():
+        flat = tensor.detach().resolve_neg().cpu().contiguous().view(-1)
+        return zlib.crc32(flat.view(torch.uint8).numpy().data)
+
+
+def pin(parameters: Iterable[torch.Tensor]) -> None:
+    for parameter in parameters:
+        now = _Pin(checksum(parameter), _version(parameter))
+        if id(parameter) not in _pins:
+            weakref.finalize(parameter, _pins.pop, id(parameter), None)
+        elif _pins[id(parameter)].checksum != now.checksum:
+            raise ProgramError(
+                f"a parameter of shape {list(parameter.shape)} has changed since it was frozen, "
+                "and this call would mix old and new weights: call torch.compiler.reset() after "
+                "changing them, or compile without freeze"
+            )
+        _pins[id(parameter)] = now
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(compat.version_of(tensor))
+
+
+def _thaw(parameters: Iterable[torch.Tensor]) -> None:
+    new = [it for it in parameters if id(it) not in _live]
+    pin(it for it in new if id(it) in _pins)
+    for parameter in new:
+        _live.add(id(parameter))
+        _pins.pop(id(parameter), None)
+        weakref.finalize(parameter, _live.discard, id(parameter))
+
+
+def with_live_parameters(
+    function: Callable[..., Any], examples: Sequence[Any]
+) -> Callable[..., Any]:
+    """For a graph that freezes nothing."""
+    positions = [at for at, it in enumerate(examples) if isinstance(it, torch.nn.Parameter)]
+
+    def call(*arguments: Any) -> Any:
+        _thaw(arguments[at] for at in positions)
+        return function(*arguments)
+
+    return call
+
+
+@dataclass
+class Freezer:
+    """Of one graph: the arguments that may become constants, and what became of them."""
+
+    candidates: Collection[Node] = ()
+    constants: set[Node] = field(default_factory=set)
+    # All that is read anew at each call. An operation left to PyTorch reads a parameter so.
+    variables: set[Node] = field(default_factory=set)
+
+    def guard(
+        self,
+        body: Graph,
+        buffers: Collection[int],
+        frozen: Callable[..., Any],
+        compile_live: Callable[[], Callable[..., Any]],
+    ) -> Callable[..., Any]:
+        """`buffers` are positions of arguments. Loading a checkpoint changes those too."""
+        nodes = list(enumerate(body.find_nodes(op="placeholder")))
+        writes = Aliasing(graph.live_operations(body)).written
+        constants = [at for at, it in nodes if it in self.constants]
+        written = [at for at, it in nodes if it in writes and it in self.candidates]
+        unwritten = self.variables - writes if constants else set()
+        read = [(at, it) for at, it in nodes if it in unwritten]
+        exposed = [at for at, it in read if it in self.candidates]
+        watched = exposed + [at for at, _ in read if at in buffers]
+        parameters = constants + exposed
+        live = functools.cache(compile_live)
+        versions: dict[int, int] = {}
+
+        def call(*arguments: Any) -> Any:
+            if written:
+                _thaw(arguments[at] for at in written)
+            if _live and any(id(arguments[at]) in _live for at in parameters):
+                _thaw(arguments[at] for at in parameters)
+                return live()(*arguments)
+            for at in watched:
+                version = _version(tensor := arguments[at])
+                if versions.setdefault(id(tensor), version) != version:
+                    pin(filter(_may_have_changed, (arguments[at] for at in parameters)))
+                    versions[id(tensor)] = version
+                if at in exposed and id(tensor) not in _pins:
+                    pin([tensor])
+            return frozen(*arguments)
+
+        return call
+
+
+def _may_have_changed(parameter: torch.Tensor) -> bool:
+    return id(parameter) in _pins and _pins[id(parameter)].version != _version(parameter)

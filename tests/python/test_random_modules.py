@@ -1,0 +1,13 @@
+import pytest
+
+import random_modules
+from doors import WAYS
+
+SEEDS = range(12)
+
+
+@pytest.mark.filterwarnings("ignore::hostjit.FallbackWarning")
+@pytest.mark.parametrize("way", WAYS)
+def test_a_random_module_gives_eagers_values_or_is_refused(way):
+    verdicts = [random_modules.check(seed, way) for seed in SEEDS]
+    assert verdicts.count("agrees") >= len(SEEDS) / 3

@@ -1,0 +1,77 @@
+"""A compiled module as a server holds it, and what it says to a caller who gets something wrong."""
+
+import copy
+import pickle
+import subprocess
+import weakref
+
+import pytest
+import torch
+import transformers
+from torch.export import Dim
+
+import hostjit
+from doors import Net
+
+LONGEST = 12
+
+
+def tokens(length):
+    names = "input_ids", "token_type_ids", "attention_mask"
+    return transformers.BatchEncoding(
+        {it: torch.ones(2, length, dtype=torch.int64) for it in names}
+    )
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    config = transformers.BertConfig(
+        vocab_size=9,
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=8,
+        max_position_embeddings=LONGEST,
+    )
+    sizes = {it: {0: Dim("batch"), 1: Dim("tokens", max=LONGEST)} for it in tokens(5)}
+    return hostjit.from_torch(transformers.BertModel(config).eval(), (), tokens(5), sizes)
+
+
+def test_too_many_tokens(encoder):
+    assert encoder(**tokens(LONGEST)).last_hidden_state.shape == (2, LONGEST, 8)
+    with pytest.raises(hostjit.ArgumentError, match=r"traced only for \w+_dim1 <= 12, .*\[2, 13\]"):
+        encoder(**tokens(LONGEST + 1))
+
+
+def test_a_batch_that_is_not_unpacked(encoder):
+    with pytest.raises(hostjit.ArgumentError, match=r"a BatchEncoding: .* put \*\* before it"):
+        encoder(tokens(5))
+    with pytest.raises(hostjit.ProgramError, match=r"a BatchEncoding: .* give it as kwargs"):
+        hostjit.from_torch(torch.nn.Identity(), tokens(5))
+
+
+def test_an_argument_that_the_example_had(encoder):
+    given = tokens(5)
+    del given["token_type_ids"]
+    with pytest.raises(
+        hostjit.ArgumentError, match="token_type_ids is missing: the example had it"
+    ):
+        encoder(**given)
+
+
+def test_a_saved_module_lists_its_arguments_in_the_examples_order(encoder, cli, tmp_path):
+    encoder.save(tmp_path / "m.hir")
+    lines = subprocess.check_output([cli, "signature", tmp_path / "m.hir"], text=True).splitlines()
+    names = [line.split(": ")[1].lstrip("%") for line in lines]
+    assert names == [*tokens(5), "last_hidden_state", "pooler_output"]
+
+
+def test_a_deep_copy_has_buffers_of_its_own_as_they_are_now():
+    one = torch.ones(1)
+    first = hostjit.from_torch(Net(lambda m, x: m.total.add_(x) + 0, total=torch.zeros(1)), (one,))
+    first(one)
+    second = copy.deepcopy(first)
+    assert [it(one).item() for it in (first, first, second, second.clone())] == [2, 3, 2, 1]
+    assert weakref.ref(second)() is second
+    with pytest.raises(TypeError, match="use its save"):
+        pickle.dumps(first)

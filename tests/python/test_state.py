@@ -1,0 +1,185 @@
+"""What a module keeps between calls is carried as in eager PyTorch, or refused by name."""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+
+import hostjit
+from doors import WAYS, Net, assert_agrees
+
+
+def calls():
+    torch.manual_seed(0)
+    return [(torch.randn(3),) for _ in range(4)]
+
+
+def delay(m, x):
+    old = m.a
+    m.a = x * 2
+    return old, x - old
+
+
+def swap(m, x):
+    m.a, m.b = m.b + x, m.a
+    return m.a - m.b
+
+
+def rotate(m, x):
+    m.a, m.b = m.b, m.a
+    return m.a + x
+
+
+def view_of_the_old(m, x):
+    old = m.a[1:]
+    m.a = m.a + x
+    return old
+
+
+def write_then_assign(m, x):
+    m.a.add_(1)
+    old = m.a
+    m.a = x + 0
+    return old * 2
+
+
+def with_buffers(step):
+    return Net(step, a=torch.zeros(3), b=torch.ones(3))
+
+
+@pytest.mark.parametrize("way", ["strict", "from_torch"])
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("step", [delay, swap, rotate, view_of_the_old, write_then_assign])
+def test_assigned_buffers(way, is_nested, step):
+    model = with_buffers(step)
+    assert_agrees(way, nn.Sequential(model) if is_nested else model, *calls())
+
+
+def level(m, x):
+    m.level = m.level * 0.5 + x
+    return m.level + 0
+
+
+def counter(m, x):
+    m.count += 1
+    return x * m.count
+
+
+def late_switch(m, x):
+    m.count += 1
+    return x if m.count < 100 else -x
+
+
+def history(m, x):
+    m.seen.append(x)
+    return torch.stack(m.seen).sum(0)
+
+
+def table(m, x):
+    m.table["sum"] = m.table["sum"] + x
+    return m.table["sum"] + 0
+
+
+def first_input(m, x):
+    if m.nothing is None:
+        m.nothing = x + 0
+    return x - m.nothing
+
+
+def growing_buffer(m, x):
+    m.a = torch.cat([m.a, x])
+    return m.a.sum()
+
+
+def with_attributes(step):
+    model = with_buffers(step)
+    model.level, model.count, model.nothing = torch.zeros(3), 0, None
+    model.seen, model.table = [], {"sum": torch.zeros(3)}
+    return model
+
+
+LOST = {
+    level: "self.level",
+    counter: "self.count",
+    late_switch: "self.count",
+    history: "self.seen",
+    table: r"self.table\['sum'\]",
+    first_input: "self.nothing",
+    growing_buffer: "self.a",
+}
+
+
+@pytest.mark.parametrize("step", LOST)
+def test_from_torch_names_the_state_that_it_cannot_carry(step):
+    model = with_attributes(step)
+    with pytest.raises(hostjit.ProgramError, match=f"forward keeps in {LOST[step]}:"):
+        hostjit.from_torch(model, calls()[0])
+    assert (model.count, model.seen, model.nothing) == (0, [], None)
+    assert model.level.tolist() == model.a.tolist() == model.table["sum"].tolist() == [0] * 3
+
+
+@pytest.mark.parametrize("step", [level, counter, table, first_input])
+def test_the_backend_carries_that_state(step):
+    assert_agrees("frozen", with_attributes(step), *calls())
+
+
+def level_in_place(m, x):
+    return m.level.add_(x) + 0
+
+
+def record(m, x):
+    m.count += 1
+    m.nothing = x * 2
+    m.seen.append(x)
+    return x + 1
+
+
+def lazy_table(m, x):
+    if m.nothing is None:
+        m.nothing = torch.arange(3.0)
+    return x * m.nothing
+
+
+@pytest.mark.parametrize("step", [level_in_place, record, lazy_table])
+def test_from_torch_takes_a_write_a_record_and_a_cache(step):
+    assert_agrees("from_torch", with_attributes(step), *calls())
+
+
+def through_data(m, x):
+    m.a.data = m.a + x
+    return m.a * 2
+
+
+def through_data_in_place(m, x):
+    m.a.data.add_(x)
+    return m.a * 2
+
+
+def one_tensor_twice(m, x):
+    m.b.add_(1)
+    m.a = m.b
+    return m.a + x
+
+
+@pytest.mark.filterwarnings("ignore::hostjit.FallbackWarning")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("step", [through_data, through_data_in_place, one_tensor_twice])
+def test_odd_ways_to_change_a_buffer_are_right_or_refused(way, step):
+    try:
+        assert_agrees(way, with_buffers(step), *calls())
+    except hostjit.ProgramError:
+        assert way in ("strict", "from_torch")
+
+
+def test_state_in_a_closure_and_pythons_random_numbers_are_refused():
+    def counting(m, x):
+        nonlocal count
+        count += 1
+        return x * count
+
+    count = 0
+    with pytest.raises(hostjit.ProgramError, match="keeps in count:"):
+        hostjit.from_torch(Net(counting), calls()[0])
+    with pytest.raises(hostjit.ProgramError, match="draws from random"):
+        hostjit.from_torch(Net(lambda m, x: x * random.random()), calls()[0])
