@@ -115,7 +115,10 @@ class Decomposer : public Rewriter {
   void concat(const Operation& operation) {
     const Values parts = mapped(operation.operands);
     const auto dim = static_cast<std::size_t>(operation.dims.front());
-    Annotation type = mapped(Annotation::of(operation.made_type()));
+    Annotation type = Annotation::of(operation.made_type());
+    // It may be the result's own symbol.
+    type.shape[dim].reset();
+    type = mapped(type);
     type.shape[dim] =
         std::accumulate(parts.begin(), parts.end(), Size(0),
                         [&](Size sum, const Value* part) { return sum + part->type.shape[dim]; });

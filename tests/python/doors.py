@@ -79,7 +79,7 @@ def assert_agrees(way, model, *calls, dynamic=None):
         expected = twin(*copy.deepcopy(args))
         assert_near(compiled(*args), expected)
     if isinstance(model, torch.nn.Module):
-        assert_near(dict(model.named_buffers()), dict(twin.named_buffers()))
+        assert_near(model.state_dict(), twin.state_dict())
 
 
 def assert_near(result, expected):

@@ -35,7 +35,7 @@ def private_names(tree, own):
                     else [f"torch.{ast.unparse(value)}.{name}"]
                 )
             case ast.Call(ast.Name("getattr" | "hasattr"), [_, ast.Constant(str(name)), *_]):
-                paths = [f"torch.{name}"]
+                paths = [] if name in own else [f"torch.{name}"]
             case _:
                 paths = []
         yield from (
@@ -44,8 +44,8 @@ def private_names(tree, own):
 
 
 def own_names(trees):
-    """Of the package's own modules, functions and attributes."""
-    names = {it.stem for it in PACKAGE.iterdir()}
+    """Of the package's own modules, functions and attributes, of named tuples, and of mpi4py."""
+    names = {it.stem for it in PACKAGE.iterdir()} | {"_fields", "_handleof"}
     for node in (node for tree in trees for node in ast.walk(tree)):
         match node:
             case ast.FunctionDef(name) | ast.Attribute(ast.Name("self"), name):

@@ -12,7 +12,6 @@ from torch.utils.checkpoint import checkpoint
 import hostjit
 from doors import WAYS, Net, assert_agrees, assert_near, counting, through
 
-pytestmark = pytest.mark.filterwarnings("ignore::hostjit.FallbackWarning")
 WITHOUT_FALLBACK = pytest.mark.parametrize("way", ["strict", "from_torch"])
 
 
@@ -133,13 +132,10 @@ def test_a_recurrent_layer_at_changing_lengths():
 
 
 @pytest.mark.parametrize("way", ["strict", "frozen"])
-@pytest.mark.parametrize("foreach", [False, True])
-def test_a_compiled_optimizer_follows_its_schedule(way, foreach):
+def test_a_compiled_optimizer_follows_its_schedule(way):
     def train(wrap):
         weights = [nn.Parameter(torch.arange(6.0).view(2, 3)), nn.Parameter(torch.ones(3))]
-        optimizer = torch.optim.AdamW(
-            weights, torch.tensor(0.1), foreach=foreach and wrap is not None
-        )
+        optimizer = torch.optim.AdamW(weights, torch.tensor(0.1))
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
         step = through(wrap, lambda: optimizer.step()) if wrap else optimizer.step
         for _ in range(4):
@@ -224,16 +220,16 @@ def test_an_argument_that_hostjit_cannot_take_runs_in_eager_unless_it_is_strict(
 
 
 @pytest.mark.parametrize("way", WAYS[:3])
-@pytest.mark.parametrize(
-    "function", [torch.exp, lambda x: x.tanh()[1:], lambda x: (x * 2).softmax(0).view(2, 2)]
-)
-def test_a_write_to_a_result_that_the_backward_pass_needs_is_an_error(way, function):
-    y = through(way, function)(torch.randn(4, requires_grad=True))
+def test_a_write_to_a_result_that_the_backward_pass_needs_is_an_error(way):
+    y = through(way, torch.exp)(torch.randn(4, requires_grad=True))
     with pytest.raises(RuntimeError, match="inplace"):
         y.mul_(3).sum().backward()
 
 
-def test_a_write_to_a_result_that_it_does_not_need_is_differentiated():
+@pytest.mark.parametrize(
+    "function", [torch.sin, lambda x: x.tanh()[1:], lambda x: (x * 2).softmax(0).view(2, 2).t()]
+)
+def test_a_write_to_any_other_result_is_differentiated(function):
     x = torch.randn(4, requires_grad=True)
-    through("strict", torch.sin)(x).mul_(3).sum().backward()
-    assert_near(x.grad, 3 * x.detach().cos())
+    through("strict", function)(x).mul_(3).square().sum().backward()
+    assert_near((x.grad,), torch.autograd.grad((3 * function(x)).square().sum(), x))

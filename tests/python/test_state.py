@@ -158,8 +158,9 @@ def through_data_in_place(m, x):
 
 def one_tensor_twice(m, x):
     m.b.add_(1)
+    y = m.a + x
     m.a = m.b
-    return m.a + x
+    return y
 
 
 @pytest.mark.filterwarnings("ignore::hostjit.FallbackWarning")

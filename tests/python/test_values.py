@@ -129,6 +129,22 @@ def test_the_text_of_a_chain_of_concats_grows_no_faster_than_the_chain(cli, tmp_
     )
 
 
+def test_a_long_concat_has_the_type_that_is_written_for_it(engine):
+    names = range(40)
+    total = " + ".join(f"N{i}" for i in names)
+    text = f"""func @f({", ".join(f"%x{i}: f32[2, N{i}]" for i in names)}) -> (f32[{total}, 2]) {{
+      %all = concat({", ".join(f"%x{i}" for i in names)}, dim=1)
+      %same = concat({", ".join(f"%x{i}" for i in names)}, dim=1) : f32[2, {total}]
+      %sum = for %i in range(0, 3, 1) carry(%a = %same) {{ %b = add(%a, %all) yield %b }}
+      %y = permute(%sum, dims=[1, 0])
+      return %y
+    }}"""
+    parts = [np.full((2, i % 3), i, np.float32) for i in names]
+    np.testing.assert_array_equal(
+        hostjit.compile(text, engine=engine)(*parts), 4 * np.hstack(parts).T
+    )
+
+
 def test_a_function_is_copied_and_weakly_referenced_but_not_pickled():
     f = hostjit.compile(program("%y = neg(%x)"))
     assert copy.deepcopy([f])[0](np.ones(1, np.float32)) == -1

@@ -121,7 +121,7 @@ def _attribute(path: str) -> Callable[[object], Any]:
 schema = _attribute("_schema")
 # Of a tensor or a storage: where its C++ object lies.
 address_of = _attribute("_cdata")
-version_of = _attribute("_version")
+_version = _attribute("_version")
 # Of an exported program: its guards, as Python text.
 stored_guards = _attribute("_guards_code")
 device_types = _attribute("_device_types")
@@ -145,6 +145,11 @@ def dual_level_place() -> tuple[dict[str, Any], str]:
 def storage_of(tensor: torch.Tensor) -> int:
     """Equal for the tensors that share one, also if they are fake."""
     return int(address_of(tensor.untyped_storage()))
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises with each write. An inference tensor has none."""
+    return 0 if tensor.is_inference() else int(_version(tensor))
 
 
 def inner_tensors(wrapper: Any) -> list[Any]:

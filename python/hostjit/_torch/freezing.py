@@ -44,7 +44,7 @@ def checksum(tensor: torch.Tensor) -> int:
 
 def pin(parameters: Iterable[torch.Tensor]) -> None:
     for parameter in parameters:
-        now = _Pin(checksum(parameter), _version(parameter))
+        now = _Pin(checksum(parameter), compat.version_of(parameter))
         if id(parameter) not in _pins:
             weakref.finalize(parameter, _pins.pop, id(parameter), None)
         elif _pins[id(parameter)].checksum != now.checksum:
@@ -54,10 +54,6 @@ def pin(parameters: Iterable[torch.Tensor]) -> None:
                 "changing them, or compile without freeze"
             )
         _pins[id(parameter)] = now
-
-
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else int(compat.version_of(tensor))
 
 
 def _thaw(parameters: Iterable[torch.Tensor]) -> None:
@@ -118,7 +114,7 @@ class Freezer:
                 _thaw(arguments[at] for at in parameters)
                 return live()(*arguments)
             for at in watched:
-                version = _version(tensor := arguments[at])
+                version = compat.version_of(tensor := arguments[at])
                 if versions.setdefault(id(tensor), version) != version:
                     pin(filter(_may_have_changed, (arguments[at] for at in parameters)))
                     versions[id(tensor)] = version
@@ -130,4 +126,4 @@ class Freezer:
 
 
 def _may_have_changed(parameter: torch.Tensor) -> bool:
-    return id(parameter) in _pins and _pins[id(parameter)].version != _version(parameter)
+    return id(parameter) in _pins and _pins[id(parameter)].version != compat.version_of(parameter)

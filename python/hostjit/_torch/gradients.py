@@ -9,8 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hostjit._counts import totals
 from hostjit._errors import Error
-from hostjit._torch import compat, corrections, lowering
-from hostjit._torch.aliasing import span
+from hostjit._torch import compat, corrections, graph, lowering
+from hostjit._torch.aliasing import Aliasing, span
 from hostjit._torch.importer import Lack
 from hostjit._torch.settings import Settings
 from hostjit._torch.stitching import compile_graph
@@ -33,6 +33,7 @@ def compile_with_autograd(
     def compile_forward(half: GraphModule, examples: Sequence[Any]) -> Any:
         metadata: Any = compat.TracingContext.get().fw_metadata
         writes.extend(argument.mutates_data for argument in metadata.input_info)
+        _save_copies_of_viewed_results(half, metadata)
         return compile_half(half, examples)
 
     compiler = compat.aot_autograd(
@@ -42,18 +43,40 @@ def compile_with_autograd(
     )
     # PyTorch's fused attention has a backward operation that nothing breaks up.
     with lowering.TRACING, sdpa_kernel(SDPBackend.MATH), corrections.applied():
-        compiled = compiler(module, example_inputs)
+        compiled: Callable[..., Any] = compiler(module, example_inputs)
     if not any(writes):
         return compiled
     # AOTAutograd takes arguments to overlap always as they did when it traced, and merges those.
-    is_merged = len(writes) != len(example_inputs)
+    named = (
+        module.named_parameters(remove_duplicate=False),
+        module.named_buffers(remove_duplicate=False),
+    )
+    held = [tensor for tensors in named for _, tensor in tensors]
+    is_merged = len(writes) != len(held) + len(example_inputs)
     lack = Lack("a write to an argument that overlaps another", "in a graph with gradients")
     eager = left_to_pytorch(module, lack, settings)
 
     def checked(*arguments: Any) -> Any:
-        return (eager if is_merged or _overlap(arguments, writes) else compiled)(*arguments)
+        is_apart = not is_merged and not _overlap([*held, *arguments], writes)
+        return (compiled if is_apart else eager)(*arguments)
 
     return checked
+
+
+def _save_copies_of_viewed_results(forward: GraphModule, metadata: Any) -> None:
+    """AOTAutograd gives a result that is a view a version counter of its own. A write to it would
+    change what is saved for the backward pass, unnoticed."""
+    results, root = graph.results(forward.graph), Aliasing(list(forward.graph.nodes)).root
+    first = metadata.num_mutated_inp_runtime_indices
+    exposed = {root(results[first + at]) for at in metadata.unsafe_view_out_indices}
+    output = forward.graph.output_node()
+    for at in range(metadata.num_forward_returns, len(results)):
+        if root(saved := results[at]) in exposed:
+            with forward.graph.inserting_before(output):
+                results[at] = forward.graph.call_function(torch.ops.aten.clone.default, (saved,))
+            results[at].meta = {**saved.meta, "val": saved.meta["val"].clone()}
+            output.args = (tuple(results),)
+            forward.recompile()
 
 
 def or_left_to_pytorch(

@@ -53,7 +53,7 @@ def shared(part: Part, *settings: Hashable) -> Callable[..., Any]:
     if trace is None:
         return function_of(part)
     constants = ((name, freezing.checksum(it)) for name, it in part.constants.items())
-    key = trace.frame_id, part.text, part.is_guarded, part.options.tf32, *constants, *settings
+    key = trace.frame_id, part.text, part.is_guarded, part.options.cuda.tf32, *constants, *settings
     return _shared.get(key) or _shared.setdefault(key, function_of(part))
 
 

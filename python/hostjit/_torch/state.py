@@ -5,12 +5,13 @@ buffer is turned into a write. Any other change is refused, unless a few eager c
 harmless: a record that nothing reads, or a cache that is filled once.
 """
 
+import collections
 import contextlib
 import copy
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,20 +32,28 @@ class Changes:
     draws_numbers: bool = False
 
 
+class _Mark(NamedTuple):
+    storage: int
+    version: int
+
+
 @contextlib.contextmanager
 def watching(module: torch.nn.Module) -> Iterator[Changes]:
     """While `module` is traced. Afterwards it is as it was before."""
     changes = Changes()
-    started: list[tuple[Snapshot, object]] = []
+    started: list[tuple[Snapshot, dict[Place, _Mark], object]] = []
 
     def before(*_: object) -> None:
-        started.append((Snapshot(module), _generator_states()))
+        snapshot = Snapshot(module)
+        started.append((snapshot, _marks(snapshot.values), _generator_states()))
 
     def after(_: object, __: object, output: Any) -> Any:
-        snapshot, generators = started.pop()
+        snapshot, marks, generators = started.pop()
+        _refuse_moved_memory(snapshot, marks)
         output = _write_assigned_buffers(module, snapshot, output)
         changes.places = snapshot.changes()
         changes.draws_numbers = generators != _generator_states()
+        snapshot.restore()
         return output
 
     original = Snapshot(module)
@@ -61,6 +70,32 @@ def watching(module: torch.nn.Module) -> Iterator[Changes]:
 def _generator_states() -> object:
     _, keys, *rest = np.random.get_state()
     return random.getstate(), np.asarray(keys).tobytes(), rest
+
+
+def _marks(values: Mapping[Place, Any]) -> dict[Place, _Mark]:
+    tensors = {place: it for place, it in values.items() if _is_strided(it)}
+    return {
+        place: _Mark(compat.storage_of(it), compat.version_of(it)) for place, it in tensors.items()
+    }
+
+
+def _refuse_moved_memory(snapshot: Snapshot, before: Mapping[Place, _Mark]) -> None:
+    """A trace misses an assignment to `data`, and that a write reaches a tensor by a new name."""
+    after = _marks(snapshot.values)
+    if moved := [it for it in before if after[it].storage != before[it].storage]:
+        raise ProgramError(
+            f"from_torch cannot carry an assignment to the .data of {_listed(moved)}: use copy_"
+        )
+    names = collections.defaultdict(list)
+    for place, mark in _marks({it: it.read() for it in before}).items():
+        names[mark.storage].append(place)
+    for places in names.values():
+        were_apart = len({before[it].storage for it in places}) > 1
+        if were_apart and any(after[it].version != before[it].version for it in places):
+            raise ProgramError(
+                f"from_torch cannot carry {_listed(places)}, which forward writes and makes one "
+                "tensor: assign a clone"
+            )
 
 
 def _write_assigned_buffers(module: torch.nn.Module, snapshot: Snapshot, output: Any) -> Any:

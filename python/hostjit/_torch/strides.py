@@ -78,6 +78,7 @@ def first_in_doubt(module: GraphModule, has_gradients: bool) -> Node | None:
     same in eager PyTorch and in the trace. It is sure where all that led to it is row-major."""
     for part in module.modules():
         doubtful: set[Node] = set()
+        node: Node
         for node in part.graph.nodes if isinstance(part, GraphModule) else ():
             sources = node.all_input_nodes
             if _is_raw(node) and any(
