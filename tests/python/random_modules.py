@@ -7,6 +7,7 @@ import argparse
 import collections
 import copy
 import random
+import re
 import sys
 import traceback
 import warnings
@@ -20,6 +21,8 @@ from doors import WAYS, Net, through
 
 # Every layer takes and gives [batch, length, WIDTH].
 WIDTH = 8
+# A fault in the importer ends as this fallback, which gives eager's values too.
+UNTRACED = "(?s).*could not be traced again"
 
 
 def along_length(layer):
@@ -190,7 +193,7 @@ def check(seed, way):
             is_fair = way in ("strict", "from_torch") or (
                 way == "frozen" and "frozen" in str(error)
             )
-            assert is_fair, error
+            assert is_fair and not re.match(UNTRACED, str(error)), error
             return "refused"
         faults = [fault_in(result, it) for it in expected]
         assert None in faults, f"call {number}, at {sizes}, of {model}: {faults[0]}"
@@ -205,6 +208,7 @@ def main():
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", UNTRACED)
     verdicts = collections.Counter()
     for seed in range(options.first, options.first + options.count):
         for way in options.ways:

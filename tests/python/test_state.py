@@ -92,6 +92,12 @@ def growing_buffer(m, x):
     return m.a.sum()
 
 
+def smaller_buffer(m, x):
+    y = torch.cat([m.a, x]).sum()
+    m.a = x[:1] + 0
+    return y
+
+
 def with_attributes(step):
     model = with_buffers(step)
     model.level, model.count, model.nothing = torch.zeros(3), 0, None
@@ -107,14 +113,17 @@ LOST = {
     table: r"self.table\['sum'\]",
     first_input: "self.nothing",
     growing_buffer: "self.a",
+    smaller_buffer: "self.a",
 }
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
 @pytest.mark.parametrize("step", LOST)
-def test_from_torch_names_the_state_that_it_cannot_carry(step):
+def test_from_torch_names_the_state_that_it_cannot_carry(step, is_nested):
     model = with_attributes(step)
-    with pytest.raises(hostjit.ProgramError, match=f"forward keeps in {LOST[step]}:"):
-        hostjit.from_torch(model, calls()[0])
+    name = LOST[step].replace("self", "self.0") if is_nested else LOST[step]
+    with pytest.raises(hostjit.ProgramError, match=f"forward keeps in {name}:"):
+        hostjit.from_torch(nn.Sequential(model) if is_nested else model, calls()[0])
     assert (model.count, model.seen, model.nothing) == (0, [], None)
     assert model.level.tolist() == model.a.tolist() == model.table["sum"].tolist() == [0] * 3
 

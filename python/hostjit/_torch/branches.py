@@ -103,9 +103,8 @@ def _conditions(test: sympy.Basic, outcome: bool, shape_env: Any) -> list[sympy.
     if test.free_symbols:
         return [test if outcome else sympy.Not(test)]
     # SymPy has settled it, perhaps by taking a size to be positive. Which one is no longer known.
-    return [
-        sympy.Ge(size, 1, evaluate=False) for size in shape_env.var_to_range if size.is_positive
-    ]
+    sizes = [it for it in shape_env.var_to_range if it.is_positive]
+    return [sympy.true, *(sympy.Ge(it, 1, evaluate=False) for it in sizes)]
 
 
 def _caller(frame: FrameType | None) -> FrameType | None:

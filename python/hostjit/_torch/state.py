@@ -11,7 +11,7 @@ import copy
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -53,6 +53,10 @@ def watching(module: torch.nn.Module) -> Iterator[Changes]:
         output = _write_assigned_buffers(module, snapshot, output)
         changes.places = snapshot.changes()
         changes.draws_numbers = generators != _generator_states()
+        # `torch.export` would copy these into the old tensors, whether they fit or not.
+        own = id(compat.buffers_of(module))
+        if misfits := [it for it in changes.places if it.identity == own and it in marks]:
+            _refuse(misfits)
         snapshot.restore()
         return output
 
@@ -174,14 +178,18 @@ def refuse_lost_state(
     finally:
         trials.reset()
     if lost:
-        raise ProgramError(
-            f"from_torch cannot carry the state that forward keeps in {_listed(lost)}: make it a "
-            "buffer of fixed size and dtype, or pass it in and return it"
-        )
+        _refuse(lost)
     if is_random:
         raise ProgramError(
             "from_torch would fix the numbers that forward draws from random or NumPy"
         )
+
+
+def _refuse(places: Sequence[Place]) -> NoReturn:
+    raise ProgramError(
+        f"from_torch cannot carry the state that forward keeps in {_listed(places)}: make it a "
+        "buffer of fixed size and dtype, or pass it in and return it"
+    )
 
 
 def _listed(places: Sequence[Place]) -> str:
