@@ -144,7 +144,8 @@ Function::Function(const Program& program, const Options& options, bool prefers_
       prefers_torch_(prefers_torch),
       // A Python function in a `stream_for` takes the GIL on another thread.
       watch_(!executable_.device().is_cpu() || !options.functions.empty() ||
-             executable_.communicator() != nullptr) {}
+                 executable_.communicator() != nullptr,
+             prefers_torch) {}
 
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());

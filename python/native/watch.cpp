@@ -20,6 +20,8 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr auto tiny_call = 20us;
+// PyTorch gives up the GIL whenever it frees a tensor, so keeping it saves its callers less.
+constexpr auto tiny_torch_call = 4us;
 // A tiny call is timed only now and then, since the clock would be a part of its cost.
 constexpr std::uint32_t calls_per_timing = 16;
 // One slow call may only have been preempted.
@@ -207,7 +209,8 @@ std::vector<Datum> CallWatch::call(const Executable& executable, std::span<const
   } catch (...) {
     failure = std::current_exception();
   }
-  const bool was_tiny = is_timed && Clock::now() - start <= tiny_call;
+  const bool was_tiny =
+      is_timed && Clock::now() - start <= (gives_torch_ ? tiny_torch_call : tiny_call);
   run.acquire_gil();
   if (failure) {
     std::rethrow_exception(failure);

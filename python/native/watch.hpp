@@ -15,7 +15,7 @@ namespace hostjit::python {
 class CallWatch {
  public:
   // With `may_block`, the GIL is always released.
-  explicit CallWatch(bool may_block) : may_block_(may_block) {}
+  CallWatch(bool may_block, bool gives_torch) : may_block_(may_block), gives_torch_(gives_torch) {}
 
   std::vector<Datum> call(const Executable& executable, std::span<const Datum> arguments,
                           Stream stream);
@@ -24,6 +24,7 @@ class CallWatch {
   void learn(std::int64_t weight, bool was_tiny);
 
   bool may_block_;
+  bool gives_torch_;
   // Calls whose arguments weigh no more than this are expected to be tiny.
   std::int64_t tiny_weight_ = -1;
   std::uint32_t calls_ = 0;

@@ -75,13 +75,10 @@ int team_size(const Context& context) {
 // Only the team depends on other callers. How work is cut into items does not, nor then do results.
 int team_size_now(const Context& context, std::int64_t work) {
   const int wanted = team_size(context);
-  if (work < least_work_to_wake && is_crowded(wanted)) {
-    return 1;
-  }
-  if (context.caller == nullptr) {
-    return wanted;
-  }
-  return std::min(wanted, context.caller->threads.share_of(std::max(wanted, default_threads())));
+  const int share = context.caller != nullptr
+                        ? context.caller->threads.share_of(std::max(wanted, default_threads()))
+                        : wanted;
+  return work < least_work_to_wake && is_crowded(wanted) ? 1 : std::min(wanted, share);
 }
 
 // A thread starts with the same range on every call, and so finds its data in its own cache.

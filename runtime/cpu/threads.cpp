@@ -20,11 +20,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int claims_to_forget = 64;
+
 // The processors belong to the process, and so does this.
 struct Budget {
   std::atomic<int> processors = 0;  // zero until it has been read
   std::atomic<int> claims = 0;
   std::atomic<int> workers = 0;  // of all teams
+  // Set when two claims meet, and counted down by those that are alone.
+  std::atomic<int> wariness = 0;
 };
 
 Budget& process_budget() {
@@ -136,8 +140,10 @@ int startable_threads(int wanted) {
 }
 
 bool is_crowded(int team) {
-  const int others = process_budget().workers.load(std::memory_order_relaxed) - own_team().workers;
-  return others > 0 && others + team > process_budget().processors.load(std::memory_order_relaxed);
+  const Budget& budget = process_budget();
+  const int others = std::max(budget.workers.load(std::memory_order_relaxed) - own_team().workers,
+                              budget.wariness.load(std::memory_order_relaxed) > 0 ? team : 0);
+  return others > 0 && others + team > budget.processors.load(std::memory_order_relaxed);
 }
 
 ThreadClaim::~ThreadClaim() {
@@ -150,7 +156,12 @@ int ThreadClaim::share_of(int budget) {
   std::atomic<int>& claims = process_budget().claims;
   if (generation_ != process_generation()) {
     generation_ = process_generation();
-    claims.fetch_add(1, std::memory_order_relaxed);
+    std::atomic<int>& wariness = process_budget().wariness;
+    if (claims.fetch_add(1, std::memory_order_relaxed) > 0) {
+      wariness.store(claims_to_forget, std::memory_order_relaxed);
+    } else if (wariness.load(std::memory_order_relaxed) > 0) {
+      wariness.fetch_sub(1, std::memory_order_relaxed);
+    }
   }
   return std::max(1, budget / claims.load(std::memory_order_relaxed));
 }

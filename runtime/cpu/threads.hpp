@@ -23,8 +23,9 @@ bool can_map(std::size_t bytes);
 // The threads of a team of `wanted`, or fewer if there is no room for the stacks of new ones.
 int startable_threads(int wanted);
 
-// Whether such a team, with those that other threads have led, would outnumber the processors.
-// libgomp's workers then sleep between jobs, rather than spin.
+// Whether such a team would outnumber the processors, with those that other threads have led, or
+// with a call that has lately run beside another. libgomp's workers then either sleep between jobs,
+// or spin on a processor that another call needs.
 bool is_crowded(int team);
 
 // A call's place among those that have parallel work, from its first such work to its end.

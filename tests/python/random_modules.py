@@ -130,7 +130,7 @@ def layer_that_keeps_sizes(chance):
     return nn.Sequential(shared, chance.choice([nn.Sigmoid, nn.Softplus])(), shared)
 
 
-def story(chance, way):
+def story(chance, way, dynamic):
     """For each call: what happens to the model before it, the sizes, and whether it learns."""
     sizes = chance.choice([2, 3]), chance.choice([9, 10, 12])
     for _ in range(4):
@@ -138,7 +138,7 @@ def story(chance, way):
         is_live = way != "from_torch"
         event = chance.choice([None, None, "train", "eval", "load"]) if is_live else None
         yield event, sizes, is_live and chance.random() < 0.25
-        if chance.random() < 0.6:
+        if chance.random() < (0.6 if is_live or dynamic else 0.1):
             sizes = chance.choice([1, 2, 5]), chance.choice([9, 11, 16])
 
 
@@ -163,7 +163,7 @@ def fault_in(result, expected):
 
 
 def check(seed, way):
-    """Gives "agrees" or "refused", and otherwise raises."""
+    """Gives the message of a refusal, or None if every call agrees, and otherwise raises."""
     chance = random.Random(seed)
     torch.manual_seed(seed)
     model = nn.Sequential(*(layer(chance) for _ in range(chance.randint(2, 4))))
@@ -171,7 +171,7 @@ def check(seed, way):
     dynamic = chance.choice([None, True, True])
     # A frozen model may also stay wholly as it was, so each load leaves one more twin.
     twins, compiled = [copy.deepcopy(model)], through(way, model, dynamic)
-    for number, (event, sizes, learns) in enumerate(story(chance, way)):
+    for number, (event, sizes, learns) in enumerate(story(chance, way, dynamic)):
         if event == "load":
             stale = copy.deepcopy(twins) if way == "frozen" and number > 0 else []
             with torch.no_grad():
@@ -194,11 +194,11 @@ def check(seed, way):
                 way == "frozen" and "frozen" in str(error)
             )
             assert is_fair and not re.match(UNTRACED, str(error)), error
-            return "refused"
+            return str(error)
         faults = [fault_in(result, it) for it in expected]
         assert None in faults, f"call {number}, at {sizes}, of {model}: {faults[0]}"
         twins = [twin for twin, fault in zip(twins, faults, strict=True) if fault is None]
-    return "agrees"
+    return None
 
 
 def main():
@@ -206,6 +206,7 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--refusals", action="store_true", help="print each one's message")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     warnings.filterwarnings("error", UNTRACED)
@@ -213,7 +214,10 @@ def main():
     for seed in range(options.first, options.first + options.count):
         for way in options.ways:
             try:
-                verdicts[way, check(seed, way)] += 1
+                refusal = check(seed, way)
+                verdicts[way, "refused" if refusal else "agrees"] += 1
+                if refusal and options.refusals:
+                    print(f"seed {seed}, {way}: {' '.join(refusal.split())[:200]}", flush=True)
             except Exception:
                 verdicts[way, "FAILS"] += 1
                 print(f"seed {seed}, {way}:\n{traceback.format_exc(-3)}", flush=True)

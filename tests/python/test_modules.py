@@ -187,6 +187,14 @@ def test_weight_norm_in_training(dim):
     assert_near(gradients(through("strict", model), model), gradients(twin, twin))
 
 
+def test_the_gradient_of_a_resize_at_changing_sizes():
+    model = nn.Upsample(scale_factor=2.1)
+    compiled = through("strict", model, dynamic=True)
+    for length in (4, 5):
+        x = torch.randn(2, 3, length, 7, requires_grad=True)
+        assert_near(*(torch.autograd.grad(it(x).sin().sum(), x) for it in (compiled, model)))
+
+
 def test_gradients_for_each_sample():
     def energy(row):
         out = torch.zeros_like(row)

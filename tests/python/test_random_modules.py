@@ -9,5 +9,5 @@ SEEDS = range(12)
 @pytest.mark.filterwarnings("ignore::hostjit.FallbackWarning", f"error:{random_modules.UNTRACED}")
 @pytest.mark.parametrize("way", WAYS)
 def test_a_random_module_gives_eagers_values_or_is_refused(way):
-    verdicts = [random_modules.check(seed, way) for seed in SEEDS]
-    assert verdicts.count("agrees") >= len(SEEDS) / 3
+    refusals = [random_modules.check(seed, way) for seed in SEEDS]
+    assert refusals.count(None) >= len(SEEDS) / 3

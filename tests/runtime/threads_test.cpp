@@ -81,5 +81,25 @@ TEST_CASE("calls in progress share one budget of threads") {
   CHECK(first.share_of(8) == 8);
 }
 
+TEST_CASE("the processors count as crowded for a while after two calls have met") {
+  const int team = default_threads();
+  const auto call_alone = [&](int count) {
+    for (int call = 0; call < count; ++call) {
+      ThreadClaim().share_of(team);
+    }
+  };
+  call_alone(100);
+  CHECK(!is_crowded(team));
+  {
+    ThreadClaim first;
+    first.share_of(team);
+    call_alone(1);
+  }
+  call_alone(10);
+  CHECK(is_crowded(team));
+  call_alone(100);
+  CHECK(!is_crowded(team));
+}
+
 }  // namespace
 }  // namespace hostjit::runtime

@@ -87,7 +87,7 @@ def truncated_quotient(ir: Writer, a: object, b: object) -> Value:
     return ir("floordiv", ir("sub", a, ir("fmod", a, b)), b)
 
 
-@converts_pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@converts_pointwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
 def div(ir: Writer, out: Type, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return ir("floordiv", a, b)
