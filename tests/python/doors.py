@@ -3,6 +3,7 @@
 import contextlib
 import copy
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
@@ -34,6 +35,11 @@ def from_torch(function):
 
 DOORS = [backend, from_torch]
 WAYS = ["plain", "strict", "frozen", "from_torch"]
+
+
+def needs_newer_pytorch(reason):
+    """For what the oldest supported PyTorch cannot trace, whatever the backend."""
+    return pytest.mark.skipif(torch.__version__ < "2.12", reason=f"PyTorch 2.11 {reason}")
 
 
 def through(way, model, dynamic=None):

@@ -207,6 +207,7 @@ def test_tangents_are_never_dropped():
             exported(dual)
 
 
+@doors.needs_newer_pytorch("breaks the graph there")
 def test_autocast_that_is_switched_on_by_hand_is_left_to_pytorch():
     def product(x):
         torch.set_autocast_enabled("cpu", True)
@@ -286,7 +287,10 @@ def test_a_parameter_that_another_part_writes_is_not_frozen():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x.add_(1).unsqueeze_(0) * 2,
+        pytest.param(
+            lambda x: x.add_(1).unsqueeze_(0) * 2,
+            marks=doors.needs_newer_pytorch("fails to guard a reshaped argument"),
+        ),
         lambda x: (x + 1)[1:].mul_(2).as_strided((2,), (1,), 0) + 1,
         lambda x: torch.add(x, 1, out=torch.empty(0)) * 2,
     ],

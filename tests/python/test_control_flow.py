@@ -82,7 +82,7 @@ FUNCTIONS = [
     branch_on_a_size,
     loop,
     loop_with_an_integer,
-    loop_that_writes,
+    pytest.param(loop_that_writes, marks=doors.needs_newer_pytorch("refuses it in eager too")),
     recurrence,
     rows,
     masks,

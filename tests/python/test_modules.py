@@ -10,7 +10,7 @@ from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 import hostjit
-from doors import WAYS, Net, assert_agrees, assert_near, counting, through
+from doors import WAYS, Net, assert_agrees, assert_near, counting, needs_newer_pytorch, through
 
 WITHOUT_FALLBACK = pytest.mark.parametrize("way", ["strict", "from_torch"])
 
@@ -116,7 +116,13 @@ def test_grouped_attention_at_changing_sizes(way):
     assert_agrees(way, attend, *calls, dynamic=True)
 
 
-@WITHOUT_FALLBACK
+@pytest.mark.parametrize(
+    "way",
+    [
+        "strict",
+        pytest.param("from_torch", marks=needs_newer_pytorch("exports it for one remainder")),
+    ],
+)
 def test_pooling_that_overhangs_at_changing_sizes(way):
     def pools(x):
         means = F.avg_pool2d(x, 3, 2, 1, True), F.avg_pool2d(x, 2, 3, 1, True, False)

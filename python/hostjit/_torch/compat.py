@@ -65,6 +65,7 @@ NAMES = {
     "statically_known_true": f"{_SHAPES}:statically_known_true",
     "symbolic_config": "torch.fx.experimental._config:",
     "size_functions": "torch.utils._sympy.functions:",
+    "fake_kernels": "torch._subclasses.fake_impls:",
     "meta_kernels": "torch._meta_registrations:",
     # Dynamo and AOTAutograd.
     "CompileContext": "torch._guards:CompileContext",

@@ -26,7 +26,7 @@ _RESIZES = {
 
 @contextlib.contextmanager
 def applied() -> Iterator[None]:
-    with pooling_without_guards(), _Resizing():
+    with pooling_without_guards(), _integer_counts(), _Resizing():
         yield
 
 
@@ -44,6 +44,19 @@ def pooling_without_guards() -> contextlib.AbstractContextManager[None]:
         return windows
 
     return compat.wrapping(compat.meta_kernels, "pooling_output_shape_pad_lr", wrap)
+
+
+def _integer_counts() -> contextlib.AbstractContextManager[None]:
+    """PyTorch 2.11 traces the indices and counts of `unique` with the dtype of its values."""
+
+    def wrap(unique: Callable[..., Any]) -> Callable[..., Any]:
+        def corrected(*args: Any, **kwargs: Any) -> Any:
+            values, *rest = unique(*args, **kwargs)
+            return values, *(it.new_empty(it.shape, dtype=torch.int64) for it in rest)
+
+        return corrected
+
+    return compat.wrapping(compat.fake_kernels, "_unique", wrap)
 
 
 class _Resizing(TorchFunctionMode):
