@@ -78,7 +78,7 @@ std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
 
 Tensor Torch::view(nb::handle value, Origin& origin, Checks checks) const {
   if (exchange_ == nullptr || exchange_->dltensor_from_py_object_no_sync == nullptr) {
-    throw Unusable("is a torch tensor, for which hostjit needs PyTorch 2.10 or later");
+    throw Unusable("is a torch tensor, for which hostjit needs PyTorch 2.11 or later");
   }
   if (checks.gradients && value.attr(requires_grad_).ptr() == Py_True && is_grad_enabled()) {
     throw Unusable("requires grad, but hostjit computes no gradients: use torch.no_grad()");
