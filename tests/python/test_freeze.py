@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import hostjit
-from doors import assert_near, counting, through
+from doors import Net, assert_near, counting, through
 
 
 @torch.no_grad()
@@ -79,3 +79,25 @@ def test_threads_that_make_the_first_call_together_compile_once(way):
         results = list(pool.map(first_call, range(4)))
     assert counts == {"compilations": 1, "native_calls": 4, "fallbacks": 0}
     assert_near(results, [model(x)] * 4)
+
+
+@torch.no_grad()
+def test_a_layer_that_runs_in_eager_is_not_mixed_with_frozen_ones():
+    def build():
+        return Net(lambda m, x: m.gru(m.linear(x))[0], linear=nn.Linear(4, 4), gru=nn.GRU(4, 4))
+
+    model, x = build(), torch.randn(3, 4)
+    compiled = through("frozen", model)
+    assert_near(compiled(x), model(x))
+    model.load_state_dict(build().state_dict())
+    with pytest.raises(hostjit.ProgramError, match="has changed since it was frozen"):
+        compiled(x)
+
+
+@torch.no_grad()
+def test_a_model_of_another_dtype_is_frozen_anew():
+    model, x = nn.Linear(4, 1), torch.randn(3, 4)
+    model.bias = nn.Parameter(torch.randn(2, 2)[:1, 0])
+    compiled = through("frozen", model)
+    assert_near(compiled(x), model(x))
+    assert_near(compiled.double()(x.double()), model(x.double()))

@@ -99,6 +99,19 @@ def test_a_resize_that_keeps_or_doubles_a_size(way, mode, shape):
 
 
 @WITHOUT_FALLBACK
+def test_such_a_resize_in_a_branch_and_by_its_operator(way):
+    def resize(x):
+        scaled = [
+            lambda x, sign=sign: F.interpolate(x * sign, scale_factor=1.2) for sign in (1, -1)
+        ]
+        return torch.cond(x.sum() > 0, *scaled, (x,)), torch.ops.aten.upsample_nearest2d(
+            x, [4, 10], 1.2, 1.7
+        )
+
+    assert_agrees(way, resize, (torch.rand(1, 1, 4, 6),))
+
+
+@WITHOUT_FALLBACK
 def test_grouped_attention_at_changing_sizes(way):
     def attend(q, k, v, mask):
         causal = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)

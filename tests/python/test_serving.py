@@ -23,8 +23,7 @@ def tokens(length):
     )
 
 
-@pytest.fixture(scope="module")
-def encoder():
+def bert():
     config = transformers.BertConfig(
         vocab_size=9,
         hidden_size=8,
@@ -33,8 +32,13 @@ def encoder():
         intermediate_size=8,
         max_position_embeddings=LONGEST,
     )
+    return transformers.BertModel(config).eval()
+
+
+@pytest.fixture(scope="module")
+def encoder():
     sizes = {it: {0: Dim("batch"), 1: Dim("tokens", max=LONGEST)} for it in tokens(5)}
-    return hostjit.from_torch(transformers.BertModel(config).eval(), (), tokens(5), sizes)
+    return hostjit.from_torch(bert(), (), tokens(5), sizes)
 
 
 def test_too_many_tokens(encoder):
@@ -75,3 +79,12 @@ def test_a_deep_copy_has_buffers_of_its_own_as_they_are_now():
     assert weakref.ref(second)() is second
     with pytest.raises(TypeError, match="use its save"):
         pickle.dumps(first)
+
+
+@torch.no_grad()
+def test_a_model_that_installs_hooks_for_its_hidden_states_stays_as_it_was():
+    model = bert()
+    for _ in range(2):
+        compiled = hostjit.from_torch(model, (), {**tokens(5), "output_hidden_states": True})
+    for run in (compiled, model):
+        assert len(run(**tokens(5), output_hidden_states=True).hidden_states) == 2

@@ -1,5 +1,8 @@
 """What a module keeps between calls is carried as in eager PyTorch, or refused by name."""
 
+import dataclasses
+import itertools
+import logging
 import random
 
 import pytest
@@ -7,7 +10,8 @@ import torch
 from torch import nn
 
 import hostjit
-from doors import WAYS, Net, assert_agrees
+from doors import WAYS, Net, assert_agrees, through
+from hostjit._torch.places import Snapshot
 
 
 def calls():
@@ -98,10 +102,47 @@ def smaller_buffer(m, x):
     return y
 
 
+def list_for_each_layer(m, x):
+    m.layers[0].append(x)
+    return torch.stack(m.layers[0]).sum(0)
+
+
+def two_calls_ago(m, x):
+    y = x if m.older is None else x + m.older
+    m.older, m.nothing = m.nothing, x
+    return y
+
+
+def reset_at_first(m, x):
+    if m.nothing is None:
+        m.nothing = m.a.zero_().ndim
+    return m.a.add_(x) + 0
+
+
+def first_winner(m, x):
+    if m.nothing is None:
+        m.nothing = x.argmax()
+    return x + m.nothing
+
+
+@dataclasses.dataclass(slots=True)
+class Clock:
+    ticks: int = 0
+
+    def tick(self):
+        self.ticks += 1
+        return self.ticks
+
+
+def slots(m, x):
+    return x * m.clock.tick()
+
+
 def with_attributes(step):
     model = with_buffers(step)
     model.level, model.count, model.nothing = torch.zeros(3), 0, None
     model.seen, model.table = [], {"sum": torch.zeros(3)}
+    model.layers, model.older, model.clock = ([], []), None, Clock()
     return model
 
 
@@ -114,6 +155,11 @@ LOST = {
     first_input: "self.nothing",
     growing_buffer: "self.a",
     smaller_buffer: "self.a",
+    list_for_each_layer: "self.layers",
+    two_calls_ago: "self.older",
+    reset_at_first: "self.nothing",
+    first_winner: "self.nothing",
+    slots: "self.clock.ticks",
 }
 
 
@@ -150,9 +196,71 @@ def lazy_table(m, x):
     return x * m.nothing
 
 
-@pytest.mark.parametrize("step", [level_in_place, record, lazy_table])
+def log_now_and_then(m, x):
+    m.count += 1
+    if m.count % 100 == 0:
+        logging.getLogger(__name__).info(f"{m.count:d} calls")
+    m.seen.append(x.shape)
+    if len(m.seen) > 10:
+        m.seen.pop(0)
+    return x * 2
+
+
+def scratch_list(m, x):
+    m.seen.clear()
+    m.seen.append(x * 2)
+    return m.seen[0] + 1
+
+
+@pytest.mark.parametrize(
+    "step", [level_in_place, record, lazy_table, log_now_and_then, scratch_list]
+)
 def test_from_torch_takes_a_write_a_record_and_a_cache(step):
     assert_agrees("from_torch", with_attributes(step), *calls())
+
+
+def test_from_torch_takes_a_buffer_that_is_made_or_converted_once():
+    def step(m, x):
+        if m.lazy is None:
+            m.lazy = torch.arange(3.0)
+        m.wide = m.wide.to(x.dtype)
+        return m.lazy + m.wide + x
+
+    model = Net(step, wide=torch.ones(3, dtype=torch.float64))
+    model.register_buffer("lazy", None)
+    compiled = hostjit.from_torch(model, (torch.zeros(3),))
+    assert [compiled(torch.zeros(3)).tolist() for _ in range(2)] == [[1, 2, 3]] * 2
+
+
+def test_a_size_that_is_kept_from_the_first_call_is_refused():
+    def step(m, x):
+        m.count = m.count or x.shape[0]
+        return x / m.count
+
+    with pytest.raises(hostjit.ProgramError, match=r"keeps in self\.count:"):
+        through("from_torch", with_attributes(step), dynamic=True)(torch.ones(3))
+
+
+def test_hooks_that_forward_installs_are_taken_out_again():
+    def step(m, x):
+        if m.nothing is None:
+            m.nothing = True
+            m.inner.register_forward_hook(lambda _, args, y: y * 2)
+        return m.inner(x)
+
+    model, x = with_attributes(step), torch.ones(3)
+    model.inner = nn.Identity()
+    assert hostjit.from_torch(model, (x,))(x).tolist() == model(x).tolist() == [2] * 3
+
+
+def test_what_the_models_code_never_names_is_not_put_back():
+    model = with_attributes(record)
+    model.server = Clock()
+    snapshot = Snapshot(model)
+    model.server.tick()
+    model.count += 1
+    snapshot.restore()
+    assert (model.count, model.server.ticks) == (0, 1)
 
 
 def through_data(m, x):
@@ -193,3 +301,12 @@ def test_state_in_a_closure_and_pythons_random_numbers_are_refused():
         hostjit.from_torch(Net(counting), calls()[0])
     with pytest.raises(hostjit.ProgramError, match="draws from random"):
         hostjit.from_torch(Net(lambda m, x: x * random.random()), calls()[0])
+
+
+def test_state_in_a_hook_and_an_iterator_are_refused():
+    model, clock = nn.Sequential(nn.Identity()), Clock()
+    model[0].register_forward_hook(lambda _, args, y: y * clock.tick())
+    with pytest.raises(hostjit.ProgramError, match=r"keeps in clock\.ticks:"):
+        hostjit.from_torch(model, calls()[0])
+    with pytest.raises(hostjit.ProgramError, match="an iterator"):
+        hostjit.from_torch(Net(lambda m, x: x * next(m.it), it=itertools.count()), calls()[0])

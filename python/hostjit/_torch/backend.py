@@ -161,7 +161,8 @@ def _compile_inference(
         names = enumerate(node.name for node in module.graph.find_nodes(op="placeholder"))
         buffers = {at for at, name in names if compat.BUFFER_MARK in name}
         compile_live = functools.partial(compile_graph, lowered, chosen, None, is_guarded)
-        compiled = freezer.guard(lowered.graph, buffers, compiled, compile_live)
+        is_part = freezing.is_part_of_model(example_inputs)
+        compiled = freezer.guard(lowered.graph, buffers, is_part, compiled, compile_live)
     if has_grad and any(getattr(example, "requires_grad", False) for example in example_inputs):
         return torch.no_grad()(compiled)
     return compiled

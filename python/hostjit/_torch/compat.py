@@ -44,6 +44,7 @@ NAMES = {
     "increment_version": "torch._C:_increment_version",
     # Decompositions.
     "core_decompositions": "torch._decomp:_core_aten_decompositions_post_autograd",
+    "decompositions": "torch._decomp.decompositions:",
     "decomposition_table": "torch._decomp:decomposition_table",
     "get_decompositions": "torch._decomp:get_decompositions",
     "fma": "torch._inductor.inductor_prims:fma",
@@ -129,6 +130,8 @@ device_types = _attribute("_device_types")
 # Of a module: the very dictionaries that hold them.
 buffers_of = _attribute("_buffers")
 parameters_of = _attribute("_parameters")
+forward_hooks_of = _attribute("_forward_hooks")
+forward_pre_hooks_of = _attribute("_forward_pre_hooks")
 _current_level = _attribute("_current_level")
 
 

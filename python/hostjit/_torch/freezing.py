@@ -5,6 +5,7 @@ is refused. One that a graph trains or writes is live instead: no graph holds it
 """
 
 import functools
+import traceback
 import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -20,49 +21,70 @@ from hostjit._torch.aliasing import Aliasing
 
 
 @dataclass
-class _Pin:
-    checksum: int
-    # When the checksum was last found right.
-    version: int
+class _Record:
+    # Removes the record when its parameter goes.
+    watcher: weakref.ref[torch.Tensor]
+    # What was frozen. A graph for one dtype, shape or device never runs with another.
+    checksums: dict[object, int] = field(default_factory=dict)
+    # When a checksum was last found right.
+    version: int = 0
 
 
 # Both by the parameters' identities.
-_pins: dict[int, _Pin] = {}
-_live: set[int] = set()
+_pinned: dict[int, _Record] = {}
+_live: dict[int, _Record] = {}
 
 
 def forget() -> None:
-    _pins.clear()
+    _pinned.clear()
     _live.clear()
 
 
 def checksum(tensor: torch.Tensor) -> int:
     with compat.unset_fake_temporarily():
-        flat = tensor.detach().resolve_neg().cpu().contiguous().view(-1)
+        flat = tensor.detach().resolve_neg().cpu().contiguous().as_strided([tensor.numel()], [1])
         return zlib.crc32(flat.view(torch.uint8).numpy().data)
 
 
 def pin(parameters: Iterable[torch.Tensor]) -> None:
     for parameter in parameters:
-        now = _Pin(checksum(parameter), compat.version_of(parameter))
-        if id(parameter) not in _pins:
-            weakref.finalize(parameter, _pins.pop, id(parameter), None)
-        elif _pins[id(parameter)].checksum != now.checksum:
+        record, now = _record(_pinned, parameter), checksum(parameter)
+        kind = parameter.dtype, parameter.shape, parameter.device
+        if record.checksums.setdefault(kind, now) != now:
             raise ProgramError(
                 f"a parameter of shape {list(parameter.shape)} has changed since it was frozen, "
                 "and this call would mix old and new weights: call torch.compiler.reset() after "
                 "changing them, or compile without freeze"
             )
-        _pins[id(parameter)] = now
+        record.version = compat.version_of(parameter)
+
+
+def _record(records: dict[int, _Record], parameter: torch.Tensor) -> _Record:
+    key = id(parameter)
+    if key not in records:
+        records[key] = _Record(weakref.ref(parameter, lambda _: records.pop(key, None)))
+    return records[key]
 
 
 def _thaw(parameters: Iterable[torch.Tensor]) -> None:
     new = [it for it in parameters if id(it) not in _live]
-    pin(it for it in new if id(it) in _pins)
+    pin(it for it in new if id(it) in _pinned)
     for parameter in new:
-        _live.add(id(parameter))
-        _pins.pop(id(parameter), None)
-        weakref.finalize(parameter, _live.discard, id(parameter))
+        _record(_live, parameter)
+        _pinned.pop(id(parameter), None)
+
+
+def is_part_of_model(examples: Sequence[Any]) -> bool:
+    """While Dynamo compiles a graph: whether the module that is being called has other parameters.
+    Eager PyTorch may read those, as it does a recurrent layer's."""
+    # Reading the locals of the user's own frames would keep them alive.
+    frames = (it for it, _ in traceback.walk_stack(None))
+    callers = (
+        it.f_locals.get("self") for it in frames if it.f_globals is vars(torch.nn.modules.module)
+    )
+    modules = [it for it in callers if isinstance(it, torch.nn.Module)]
+    given = set(map(id, examples))
+    return any(id(it) not in given for model in modules[-1:] for it in model.parameters())
 
 
 def with_live_parameters(
@@ -91,6 +113,7 @@ class Freezer:
         self,
         body: Graph,
         buffers: Collection[int],
+        is_part: bool,
         frozen: Callable[..., Any],
         compile_live: Callable[[], Callable[..., Any]],
     ) -> Callable[..., Any]:
@@ -102,7 +125,7 @@ class Freezer:
         unwritten = self.variables - writes if constants else set()
         read = [(at, it) for at, it in nodes if it in unwritten]
         exposed = [at for at, it in read if it in self.candidates]
-        watched = exposed + [at for at, _ in read if at in buffers]
+        watched = exposed + [at for at, _ in read if at in buffers] + (constants if is_part else [])
         parameters = constants + exposed
         live = functools.cache(compile_live)
         versions: dict[int, int] = {}
@@ -118,7 +141,7 @@ class Freezer:
                 if versions.setdefault(id(tensor), version) != version:
                     pin(filter(_may_have_changed, (arguments[at] for at in parameters)))
                     versions[id(tensor)] = version
-                if at in exposed and id(tensor) not in _pins:
+                if at in exposed and id(tensor) not in _pinned:
                     pin([tensor])
             return frozen(*arguments)
 
@@ -126,4 +149,6 @@ class Freezer:
 
 
 def _may_have_changed(parameter: torch.Tensor) -> bool:
-    return id(parameter) in _pins and _pins[id(parameter)].version != compat.version_of(parameter)
+    return id(parameter) in _pinned and _pinned[id(parameter)].version != compat.version_of(
+        parameter
+    )

@@ -7,9 +7,8 @@ harmless: a record that nothing reads, or a cache that is filled once.
 
 import collections
 import contextlib
-import copy
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
@@ -20,16 +19,16 @@ from hostjit._errors import ProgramError
 from hostjit._torch import compat
 from hostjit._torch.compat import pytree
 from hostjit._torch.places import Place, Snapshot
-from hostjit._torch.structure import structure_of
-
-# Of a module that draws from Python's or NumPy's generator, to see whether its result does.
-_TRIES_OF_CHANCE = 16
+from hostjit._torch.trials import Trials, is_strided
 
 
 @dataclass
 class Changes:
     places: list[Place] = field(default_factory=list)
-    draws_numbers: bool = False
+    # It drew numbers, or can reach state that no snapshot shows.
+    may_vary: bool = False
+    # What the dynamic sizes were in the example.
+    dynamic_sizes: set[int] = field(default_factory=set)
 
 
 class _Mark(NamedTuple):
@@ -43,7 +42,10 @@ def watching(module: torch.nn.Module) -> Iterator[Changes]:
     changes = Changes()
     started: list[tuple[Snapshot, dict[Place, _Mark], object]] = []
 
-    def before(*_: object) -> None:
+    def before(_: object, args: Any, kwargs: Any) -> None:
+        tensors = filter(is_strided, pytree.tree_leaves((args, kwargs)))
+        sizes: list[Any] = [size for it in tensors for size in it.shape]
+        changes.dynamic_sizes = {it.node.hint for it in sizes if not isinstance(it, int)}
         snapshot = Snapshot(module)
         started.append((snapshot, _marks(snapshot.values), _generator_states()))
 
@@ -52,18 +54,18 @@ def watching(module: torch.nn.Module) -> Iterator[Changes]:
         _refuse_moved_memory(snapshot, marks)
         output = _write_assigned_buffers(module, snapshot, output)
         changes.places = snapshot.changes()
-        changes.draws_numbers = generators != _generator_states()
+        changes.may_vary = snapshot.has_hidden_state or generators != _generator_states()
         # `torch.export` would copy these into the old tensors, whether they fit or not.
         own = id(compat.buffers_of(module))
-        if misfits := [it for it in changes.places if it.identity == own and it in marks]:
+        assigned = [it for it in changes.places if it.identity == own and it in marks]
+        if misfits := [it for it in assigned if not _has_size_of(it.read(), snapshot.values[it])]:
             _refuse(misfits)
-        snapshot.restore()
         return output
 
     original = Snapshot(module)
     try:
         with (
-            module.register_forward_pre_hook(before, prepend=True),
+            module.register_forward_pre_hook(before, prepend=True, with_kwargs=True),
             module.register_forward_hook(after),
         ):
             yield changes
@@ -77,7 +79,7 @@ def _generator_states() -> object:
 
 
 def _marks(values: Mapping[Place, Any]) -> dict[Place, _Mark]:
-    tensors = {place: it for place, it in values.items() if _is_strided(it)}
+    tensors = {place: it for place, it in values.items() if is_strided(it)}
     return {
         place: _Mark(compat.storage_of(it), compat.version_of(it)) for place, it in tensors.items()
     }
@@ -113,7 +115,7 @@ def _write_assigned_buffers(module: torch.nn.Module, snapshot: Snapshot, output:
     }
     if not assigned:
         return output
-    tensors = [it for it in snapshot.values.values() if _is_strided(it)]
+    tensors = [it for it in snapshot.values.values() if is_strided(it)]
     storages = [compat.storage_of(it) for it in tensors]
     # If the old tensor has another name too, that must keep its value.
     assigned = {
@@ -124,7 +126,7 @@ def _write_assigned_buffers(module: torch.nn.Module, snapshot: Snapshot, output:
     overwritten = {compat.storage_of(old) for old, _ in assigned.values()}
 
     def kept(value: Any) -> Any:
-        is_at_risk = _is_strided(value) and compat.storage_of(value) in overwritten
+        is_at_risk = is_strided(value) and compat.storage_of(value) in overwritten
         return value.clone() if is_at_risk else value
 
     output = pytree.tree_map(kept, output)
@@ -133,30 +135,15 @@ def _write_assigned_buffers(module: torch.nn.Module, snapshot: Snapshot, output:
     return output
 
 
-def _is_strided(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout == torch.strided
-
-
 def _fits(new: Any, old: Any) -> bool:
-    if not _is_strided(new) or not _is_strided(old):
-        return False
-    if (new.dtype, new.device, new.ndim) != (old.dtype, old.device, old.ndim):
+    return _has_size_of(new, old) and (new.dtype, new.device) == (old.dtype, old.device)
+
+
+def _has_size_of(new: Any, old: Any) -> bool:
+    if not is_strided(new) or not is_strided(old) or new.ndim != old.ndim:
         return False
     pairs = zip(new.shape, old.shape, strict=True)
     return all(compat.statically_known_true(size == other) for size, other in pairs)
-
-
-class _Unreadable:
-    """Stands for an attribute's value. It can be added to, but any use of what it holds fails."""
-
-    def _absorb(self, *_: object) -> "_Unreadable":
-        return self
-
-    def _fail(self, *_: object) -> Any:
-        raise TypeError("the value is read")
-
-    __add__ = __radd__ = __sub__ = __setitem__ = append = extend = add = update = _absorb
-    __bool__ = __eq__ = __ne__ = __hash__ = _fail
 
 
 def refuse_lost_state(
@@ -167,21 +154,19 @@ def refuse_lost_state(
     carried: Collection[torch.Tensor],
 ) -> None:
     """`carried` are the tensors whose writes the compiled module does make."""
-    if not changes.places and not changes.draws_numbers:
+    if not changes.places and not changes.may_vary:
         return
-    trials = _Trials(module, args, kwargs, carried)
+    trials = Trials(module, (args, kwargs), carried, changes.places)
     try:
-        lost = trials.find_lost(changes.places)
-        is_random = changes.draws_numbers and not lost and trials.vary()
+        lost = [] if changes.may_vary and trials.vary() else trials.find_lost(changes.dynamic_sizes)
     except Exception as error:
         raise ProgramError(f"from_torch cannot try the module in eager PyTorch: {error}") from error
-    finally:
-        trials.reset()
     if lost:
         _refuse(lost)
-    if is_random:
+    if lost is not None:
         raise ProgramError(
-            "from_torch would fix the numbers that forward draws from random or NumPy"
+            "from_torch would fix values that differ from call to call, as when forward draws from "
+            "random, NumPy or an iterator"
         )
 
 
@@ -194,95 +179,3 @@ def _refuse(places: Sequence[Place]) -> NoReturn:
 
 def _listed(places: Sequence[Place]) -> str:
     return ", ".join(dict.fromkeys(place.name for place in places))
-
-
-class _Trials:
-    """Eager calls of the module, none of which leaves a trace."""
-
-    def __init__(
-        self,
-        module: torch.nn.Module,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        carried: Collection[torch.Tensor],
-    ) -> None:
-        self.module, self.example = module, (args, kwargs)
-        self.start = Snapshot(module)
-        self.carried = [(it, it.clone()) for it in carried]
-
-    def find_lost(self, places: list[Place]) -> list[Place]:
-        expected = self.call()
-        if self.are_unread(places, expected):
-            return []
-        read = [it for it in places if not self.are_unread([it], expected)] or places
-        self.reset()
-        self.call()
-        filled = Snapshot(self.module)
-        contents = [_leaves(place.read()) for place in read]
-        if not _equal(self.call(), expected):
-            return read
-        if unsettled := [it for it in filled.changes() if it in read]:
-            return unsettled
-        self.reset()
-        self.call(_other_values)
-        pairs = zip(read, contents, strict=True)
-        return [place for place, it in pairs if not _equal(_leaves(place.read()), it)]
-
-    def are_unread(self, places: list[Place], expected: list[Any]) -> bool:
-        self.reset()
-        for place in places:
-            place.write(_Unreadable())
-        try:
-            return _equal(self.call(), expected)
-        except Exception:
-            return False
-
-    def vary(self) -> bool:
-        self.reset()
-        expected = self.call()
-        return not all(_equal(self.call(), expected) for _ in range(_TRIES_OF_CHANCE))
-
-    def call(self, change: Callable[[torch.Tensor], torch.Tensor] = torch.clone) -> list[Any]:
-        """All that a call gives and writes. What the compiled module carries is put back."""
-        example = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, self.example)
-        args, kwargs = pytree.tree_map_only(torch.Tensor, change, copy.deepcopy(example))
-        homes = {compat.storage_of(tensor) for tensor, _ in self.carried}
-        places = [
-            place
-            for place, it in self.start.values.items()
-            if _is_strided(it) and compat.storage_of(it) in homes
-        ]
-        try:
-            with torch.no_grad():
-                result = self.module(*args, **kwargs)
-            return _leaves((result, args, kwargs, [place.read() for place in places]))
-        finally:
-            for place in places:
-                place.write(self.start.values[place])
-            for tensor, values in self.carried:
-                tensor.copy_(values)
-
-    def reset(self) -> None:
-        self.start.restore()
-
-
-def _other_values(tensor: torch.Tensor) -> torch.Tensor:
-    """Integers stay indices that are in range."""
-    if tensor.is_floating_point():
-        return tensor * 2 + 1
-    return torch.zeros_like(tensor) if tensor.any() else torch.ones_like(tensor)
-
-
-def _leaves(tree: Any) -> list[Any]:
-    """Copies of its tensors, and then all else."""
-    tensors: list[Any] = []
-    structure = structure_of(tree, tensors)
-    return [*(it.clone() for it in tensors), repr(structure)]
-
-
-def _equal(leaves: list[Any], others: list[Any]) -> bool:
-    try:
-        torch.testing.assert_close(leaves[:-1], others[:-1], equal_nan=True)
-    except (AssertionError, TypeError):
-        return False
-    return bool(leaves[-1] == others[-1])

@@ -78,8 +78,8 @@ def first_in_doubt(module: GraphModule, has_gradients: bool) -> Node | None:
     same in eager PyTorch and in the trace. It is sure where all that led to it is row-major."""
     for part in module.modules():
         doubtful: set[Node] = set()
-        node: Node
-        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
+        nodes: list[Node] = list(part.graph.nodes) if isinstance(part, GraphModule) else []
+        for node in nodes:
             sources = node.all_input_nodes
             if _is_raw(node) and any(
                 it.op != "placeholder" and (has_gradients or it in doubtful)

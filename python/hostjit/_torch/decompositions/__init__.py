@@ -33,7 +33,7 @@ _BEYOND_CORE = """
     _native_batch_norm_legit.default _native_batch_norm_legit.no_stats
     _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d addmv batch_norm_backward dist elu grid_sampler_2d isinf leaky_relu
-    narrow_copy permute_copy round.decimals sign tril_indices triu_indices unbind_copy
+    narrow_copy permute_copy round.decimals tril_indices triu_indices unbind_copy
     upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d view_copy.default
 """

@@ -123,6 +123,11 @@ def angle(x: Tensor) -> Tensor:
     return torch.where(x < 0, math.pi, torch.where(x.isnan(), x, 0.0))
 
 
+@decomposes("sign")
+def sign(x: Tensor) -> Tensor:
+    return x.clone() if x.dtype == torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
 @decomposes("signbit")
 def signbit(x: Tensor) -> Tensor:
     return x.new_ones(()).copysign(x) < 0 if x.is_floating_point() else x < 0
