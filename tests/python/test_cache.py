@@ -84,6 +84,12 @@ def test_another_build_of_the_library_has_entries_of_its_own(cache, start, tmp_p
     assert not was_a_hit(start({"LD_PRELOAD": str(copy)}))
 
 
+def test_programs_that_differ_only_inside_a_kernel_have_entries_of_their_own(cache):
+    for name, function in (("sin", np.sin), ("cos", np.cos)):
+        f = hostjit.compile(f"func @f(%x: f32[B, 3]) {{ %y = {name}(%x) return %y }}")
+        np.testing.assert_allclose(f(X), function(X), atol=1e-6)
+
+
 def test_what_changes_the_code_changes_the_key(cache):
     stack = "func @f(%n: i64) { for %i in range(0, %n, 1) { %t = alloca() : i64[4] \
              store(%t, %i, 0) } return }"

@@ -101,3 +101,12 @@ def test_a_model_of_another_dtype_is_frozen_anew():
     compiled = through("frozen", model)
     assert_near(compiled(x), model(x))
     assert_near(compiled.double()(x.double()), model(x.double()))
+
+
+def test_graphs_that_differ_only_in_a_constant_are_not_shared():
+    compiled, x = (
+        through("strict", lambda x, table: x + torch.tensor(table), False),
+        torch.zeros(20),
+    )
+    for value in (1.0, 2.0):
+        assert compiled(x, (value,) * 20).tolist() == [value] * 20

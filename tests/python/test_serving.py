@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -88,3 +89,15 @@ def test_a_model_that_installs_hooks_for_its_hidden_states_stays_as_it_was():
         compiled = hostjit.from_torch(model, (), {**tokens(5), "output_hidden_states": True})
     for run in (compiled, model):
         assert len(run(**tokens(5), output_hidden_states=True).hidden_states) == 2
+
+
+def test_calls_that_write_a_buffer_take_turns():
+    def step(m, x):
+        # Long work lies between the read and the write.
+        return m.total.copy_((m.total + x + x.sin() * 0).amax()) + 0
+
+    x = torch.ones(200_000)
+    compiled = hostjit.from_torch(Net(step, total=torch.zeros(1)), (x,), threads=1)
+    with ThreadPoolExecutor(4) as pool:
+        totals = list(pool.map(lambda _: compiled(x).item(), range(200)))
+    assert sorted(totals) == list(range(1, 201))

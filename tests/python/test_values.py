@@ -145,6 +145,15 @@ def test_a_long_concat_has_the_type_that_is_written_for_it(engine):
     )
 
 
+def test_a_failed_call_gives_back_the_buffers_that_it_held(engine):
+    body = "%n = item(%size) %t = full(1.0) : f32[%n] %y = load(%t, %i)"
+    f = hostjit.compile(program(body, "%size: i64[], %i: i64"), engine=engine)
+    with pytest.raises(hostjit.RunError, match="out of range"):
+        f(np.array(10_000), 10_000)
+    assert f.stats()["peak_bytes"] >= 40_000
+    assert f.stats()["live_bytes"] == 0
+
+
 def test_a_function_is_copied_and_weakly_referenced_but_not_pickled():
     f = hostjit.compile(program("%y = neg(%x)"))
     assert copy.deepcopy([f])[0](np.ones(1, np.float32)) == -1
