@@ -85,9 +85,9 @@ def test_another_build_of_the_library_has_entries_of_its_own(cache, start, tmp_p
 
 
 def test_programs_that_differ_only_inside_a_kernel_have_entries_of_their_own(cache):
-    for name, function in (("sin", np.sin), ("cos", np.cos)):
-        f = hostjit.compile(f"func @f(%x: f32[B, 3]) {{ %y = {name}(%x) return %y }}")
-        np.testing.assert_allclose(f(X), function(X), atol=1e-6)
+    for operands, sign in (("%x, %s", 1), ("%s, %x", -1)):
+        text = f"func @f(%x: f32[B, 3]) {{ %s = sin(%x) %y = sub({operands}) return %y }}"
+        np.testing.assert_allclose(hostjit.compile(text)(X), sign * (X - np.sin(X)), atol=1e-6)
 
 
 def test_what_changes_the_code_changes_the_key(cache):
