@@ -31,8 +31,8 @@ PROCESSES.set_forkserver_preload(
     [
         __name__,
         "torch._inductor.compile_fx",
-        "hostjit._torch.backend",
-        "hostjit._torch.module",
+        "hostjit._torch.backend.entry",
+        "hostjit._torch.module.compiled",
         "transformers.modeling_utils",
         "torch.onnx._internal.exporter._compat",
     ]

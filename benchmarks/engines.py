@@ -93,9 +93,9 @@ def from_torch(workload: Workload, threads: int, _folder: Path, engine: str) -> 
 
 INDUCTOR = ("torch._inductor.compile_fx:_compile_fx_inner",)
 HOSTJIT = (
-    "hostjit._torch.module:import_program",
-    "hostjit._torch.backend:compile_graph",
-    "hostjit._torch.native:compile_text",
+    "hostjit._torch.module.compiled:import_program",
+    "hostjit._torch.backend.entry:compile_graph",
+    "hostjit._torch.backend.native:compile_text",
 )
 
 ENGINES = {

@@ -13,7 +13,7 @@
 #include <hostjit/hostjit.hpp>
 #include <random>
 
-#include "api/options.hpp"
+#include "engine/options.hpp"
 #include "jit/code.hpp"
 #include "text/parser.hpp"
 

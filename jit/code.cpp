@@ -11,8 +11,8 @@
 #include <tuple>
 
 #include "base/log.hpp"
-#include "jit/cpu_kernels.hpp"
-#include "jit/gpu_kernels.hpp"
+#include "jit/cpu/cpu_kernels.hpp"
+#include "jit/gpu/gpu_kernels.hpp"
 #include "jit/host/lowering.hpp"
 #include "jit/objects.hpp"
 #include "jit/session.hpp"

@@ -1,6 +1,6 @@
 #include "jit/scalar_code.hpp"
 
-#include "jit/kernels/elements.hpp"
+#include "jit/common/elements.hpp"
 
 namespace hostjit::jit {
 

@@ -1,7 +1,7 @@
 #include "jit/gpu/accumulator.hpp"
 
-#include "jit/kernels/elements.hpp"
-#include "jit/kernels/reductions.hpp"
+#include "jit/common/elements.hpp"
+#include "jit/cpu/reductions.hpp"
 
 namespace hostjit::jit::gpu {
 

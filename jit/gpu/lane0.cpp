@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "jit/common/elements.hpp"
 #include "jit/gpu/rows.hpp"
-#include "jit/kernels/elements.hpp"
 
 namespace hostjit::jit::gpu {
 namespace {

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "jit/kernels/elements.hpp"
-#include "jit/kernels/reductions.hpp"
+#include "jit/common/elements.hpp"
+#include "jit/cpu/reductions.hpp"
 #include "kernel/gpu_passes.hpp"
 
 namespace hostjit::jit::gpu {

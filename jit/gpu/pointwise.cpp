@@ -1,6 +1,6 @@
 #include "jit/gpu/pointwise.hpp"
 
-#include "jit/kernels/elements.hpp"
+#include "jit/common/elements.hpp"
 #include "kernel/gpu_passes.hpp"
 #include "kernel/gpu_shared.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "jit/common/elements.hpp"
 #include "jit/gpu/team.hpp"
-#include "jit/kernels/elements.hpp"
 #include "kernel/gpu_passes.hpp"
 
 namespace hostjit::jit::gpu {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "jit/kernels/elements.hpp"
+#include "jit/common/elements.hpp"
 
 namespace hostjit::jit::gpu {
 

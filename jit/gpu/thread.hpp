@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "jit/kernels/control.hpp"
+#include "jit/common/control.hpp"
 #include "runtime/abi.hpp"
 
 namespace hostjit::jit::gpu {

@@ -1,7 +1,7 @@
 // Host code for the operations that call out: kernels, BLAS, and the runtime's rule for views.
 #pragma once
 
-#include "jit/cpu_kernels.hpp"
+#include "jit/cpu/cpu_kernels.hpp"
 #include "jit/host/emitter.hpp"
 
 namespace hostjit::jit::host {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "jit/gpu_kernels.hpp"
+#include "jit/gpu/gpu_kernels.hpp"
 #include "jit/host/emitter.hpp"
 #include "jit/host/launch_sizes.hpp"
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "jit/code.hpp"
-#include "jit/cpu_kernels.hpp"
-#include "jit/gpu_kernels.hpp"
+#include "jit/cpu/cpu_kernels.hpp"
+#include "jit/gpu/gpu_kernels.hpp"
 #include "jit/session.hpp"
 
 namespace hostjit::jit {

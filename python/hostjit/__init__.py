@@ -21,7 +21,7 @@ if _typing.TYPE_CHECKING:
 
     import torch
 
-    from hostjit._torch.module import CompiledModule
+    from hostjit._torch.module.compiled import CompiledModule
 
 __all__ = [
     "ArgumentError",
@@ -108,7 +108,7 @@ def load(
     saved = _native.load(path, b"" if entry is None else _options.encode("entry", entry))
     if '"format": "hostjit.from_torch"' not in saved.metadata:
         return saved.compile(options, False)
-    from hostjit._torch.module import load_module
+    from hostjit._torch.module.compiled import load_module
 
     return load_module(saved, options)
 
@@ -131,6 +131,6 @@ def from_torch(
     """
     options = _options.native_options("cpu", engine, "auto", threads, memory_limit, **switches)
     # Here, so that importing hostjit does not import PyTorch.
-    from hostjit._torch.module import compile_module
+    from hostjit._torch.module.compiled import compile_module
 
     return compile_module(module, args, kwargs, dynamic_shapes, options)

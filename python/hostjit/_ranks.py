@@ -16,7 +16,7 @@ def choose(options: _native.Options, communicator: object) -> None:
         return
     mpi = sys.modules.get("mpi4py.MPI")
     if dist and has_torch and isinstance(communicator, dist.ProcessGroup):
-        from hostjit._torch.groups import ranks_of
+        from hostjit._torch.importer.groups import ranks_of
 
         ranks_of(communicator).give_to(options)
     elif mpi and isinstance(communicator, mpi.Intracomm):

@@ -3,8 +3,8 @@
 
 #include <unordered_map>
 
-#include "api/program_access.hpp"
 #include "api/values.hpp"
+#include "engine/program_access.hpp"
 #include "hostjit/builder.hpp"
 #include "ir/builder.hpp"
 #include "text/term_parser.hpp"

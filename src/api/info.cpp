@@ -1,6 +1,6 @@
 // The parts of inspect.hpp that pass a question on to the room that knows.
-#include "api/options.hpp"
-#include "api/program_access.hpp"
+#include "engine/options.hpp"
+#include "engine/program_access.hpp"
 #include "hostjit/inspect.hpp"
 #include "jit/code.hpp"
 #include "passes/pipeline.hpp"

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "api/program_access.hpp"
+#include "engine/program_access.hpp"
 #include "hostjit/builder.hpp"
 #include "ir/function.hpp"
 

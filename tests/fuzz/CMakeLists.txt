@@ -17,4 +17,4 @@ endfunction()
 
 hostjit_fuzzer(parser)
 hostjit_fuzzer(npy src/cli/npy.cpp src/cli/elements.cpp src/cli/files.cpp)
-hostjit_fuzzer(saved src/api/files.cpp src/api/saved_text.cpp src/api/program.cpp jit/digest.cpp)
+hostjit_fuzzer(saved src/engine/files.cpp src/engine/saved_text.cpp src/engine/program.cpp jit/digest.cpp)

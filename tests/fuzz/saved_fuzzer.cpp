@@ -1,6 +1,6 @@
 // The input is a byte, a program's text, a zero byte, and its weights file. If the first byte is
 // odd, the text is given the right checksums, since a fuzzer would never get past them.
-#include "api/saved_text.hpp"
+#include "engine/saved_text.hpp"
 #include "hostjit/error.hpp"
 #include "hostjit/files.hpp"
 #include "inputs.hpp"

@@ -26,7 +26,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import hostjit
-from hostjit._torch.backend import compile_function
+from hostjit._torch.backend.entry import compile_function
 from op_db_table import VERDICTS, accept, cell, read, summary
 
 DTYPES = {"f32": torch.float32, "i64": torch.int64, "f16": torch.float16, "bf16": torch.bfloat16}

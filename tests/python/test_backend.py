@@ -19,7 +19,8 @@ from torch.testing import assert_close
 import doors
 import hostjit
 from doors import backend, counting
-from hostjit._torch import lowering, partition
+from hostjit._torch.backend import partition
+from hostjit._torch.capture import lowering
 
 
 def perceptron():

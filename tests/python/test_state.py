@@ -11,7 +11,7 @@ from torch import nn
 
 import hostjit
 from doors import WAYS, Net, assert_agrees, through
-from hostjit._torch.places import Snapshot
+from hostjit._torch.capture.places import Snapshot
 
 
 def calls():

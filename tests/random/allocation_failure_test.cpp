@@ -6,7 +6,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "api/native.hpp"
+#include "engine/native.hpp"
 #include "passes/pipeline.hpp"
 #include "random/differential.hpp"
 #include "text/parser.hpp"

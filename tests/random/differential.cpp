@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "analysis/ownership.hpp"
-#include "api/native.hpp"
+#include "engine/native.hpp"
 #include "passes/pipeline.hpp"
 #include "random/dice.hpp"
 #include "text/parser.hpp"

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "jit/gpu/gpu_kernels.hpp"
 #include "jit/gpu/thread.hpp"
-#include "jit/gpu_kernels.hpp"
 
 namespace hostjit::jit::gpu {
 

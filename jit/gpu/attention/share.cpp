@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "jit/kernels/elements.hpp"
-#include "jit/kernels/math/functions.hpp"
+#include "jit/common/elements.hpp"
+#include "jit/common/math/functions.hpp"
 
 namespace hostjit::jit::gpu::attention {
 

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "jit/cpu_kernels.hpp"
+#include "jit/common/math/real.hpp"
+#include "jit/cpu/cpu_kernels.hpp"
 #include "jit/gpu/thread.hpp"
-#include "jit/kernels/math/real.hpp"
 #include "kernel/attention.hpp"
 
 namespace hostjit::jit::gpu::attention {

@@ -10,7 +10,7 @@
 #include "api/c/boundary.hpp"
 #include "api/c/options.hpp"
 #include "api/c/values.hpp"
-#include "api/program_access.hpp"
+#include "engine/program_access.hpp"
 #include "hostjit/error.hpp"
 
 using namespace hostjit;

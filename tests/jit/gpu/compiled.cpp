@@ -13,7 +13,7 @@
 #include <stdexcept>
 
 #include "analysis/domain.hpp"
-#include "jit/gpu_kernels.hpp"
+#include "jit/gpu/gpu_kernels.hpp"
 #include "passes/pipeline.hpp"
 #include "text/parser.hpp"
 

@@ -12,7 +12,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "jit/kernels/elements.hpp"
+#include "jit/common/elements.hpp"
 
 namespace hostjit::jit {
 namespace {

@@ -11,7 +11,7 @@
 #include <bit>
 
 #include "interp/interpreter.hpp"
-#include "jit/cpu_kernels.hpp"
+#include "jit/cpu/cpu_kernels.hpp"
 #include "runtime/abi.hpp"
 #include "text/parser.hpp"
 

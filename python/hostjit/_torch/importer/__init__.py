@@ -1,0 +1,1 @@
+"""Writes a traced graph as IR text."""

@@ -1,0 +1,110 @@
+"""A writer that also writes regions and stores, and knows which of its values share memory."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import sympy
+
+from hostjit._errors import ProgramError
+from hostjit._torch.importer.writer import Tensor, Type, Unsupported, Value, Writer
+
+_VIEWS = {"reshape", "view", "permute", "slice", "select", "expand", "shard", "unfold"}
+
+
+class Body(Writer):
+    def __init__(self) -> None:
+        super().__init__()
+        # Memory that is written, or that may overlap some that is, by the name that made it.
+        self.changing: set[str] = set()
+        # While set, a reshape fails where it would have copied.
+        self.must_view = False
+        # For a tensor that was made from a scalar argument, that scalar.
+        self.elements: dict[str, Value] = {}
+        self._bases: dict[str, str] = {}
+        # New row-major tensors that stand for no value of the traced graph so far.
+        self._unclaimed: set[str] = set()
+        self._sharing = 0
+
+    def __call__(
+        self, operation: str, *operands: object, type: Type | None = None, **attributes: object
+    ) -> Value:
+        operation = "view" if operation == "reshape" and self.must_view else operation
+        value = super().__call__(operation, *operands, type=type, **attributes)
+        if operation in _VIEWS and isinstance(operands[0], Value):
+            self._bases[value.name] = self.base(operands[0])
+        elif operation != "constant" and not self._sharing:
+            self._unclaimed.add(value.name)
+        return value
+
+    def once(self, key: object, write: Callable[[], Any]) -> Any:
+        self._sharing += 1
+        try:
+            return super().once(key, write)
+        finally:
+            self._sharing -= 1
+
+    def text(self, item: object) -> str:
+        if isinstance(item, sympy.Basic):
+            if item in self.symbols:
+                return self.symbols[item]
+            if not self.knows(item):
+                raise Unsupported(f"with {item}, which the arguments do not determine")
+        try:
+            return super().text(item)
+        except ProgramError:
+            raise Unsupported(f"with {item}, which hostjit cannot compute") from None
+
+    def knows(self, expression: Any) -> bool:
+        if not isinstance(expression, sympy.Basic) or expression in self.symbols:
+            return True
+        return not expression.is_Symbol and all(map(self.knows, expression.args))
+
+    def base(self, value: Value) -> str:
+        return self._bases.get(value.name, value.name)
+
+    def claim(self, value: Value) -> None:
+        self._unclaimed.discard(self.base(value))
+
+    def own(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
+        """The tensor in memory of its own. `order` has its dimensions, outermost first."""
+        value: Value = tensor
+        long = [dim for dim in order if tensor.shape[dim] != 1]
+        is_row_major = list(order) == sorted(order)
+        if long != sorted(long):
+            value = self("copy", self("permute", value, dims=order))
+        else:
+            value = value if value.name in self._unclaimed else self("copy", value)
+            if not is_row_major:
+                value = self("view", value, shape=[tensor.shape[dim] for dim in order])
+        if not is_row_major:
+            value = self("permute", value, dims=[order.index(dim) for dim in range(len(order))])
+        return Tensor(tensor.dtype, tensor.shape, value.name)
+
+    def store(self, value: Value, destination: Value) -> None:
+        self.effect("copy", value, out=destination)
+        self._shared.clear()
+
+    def fresh(self) -> Value:
+        return Value("%" + self.unique(self.stem))
+
+    def open(self, results: Sequence[Value], text: str) -> None:
+        """Writes the line that starts a loop or a branch."""
+        names = ", ".join(result.name for result in results)
+        self.lines.append(f"{names} = {text} {{" if results else f"{text} {{")
+
+    @contextlib.contextmanager
+    def block(self, closing: str = "}") -> Iterator[None]:
+        """Nothing that is made inside is seen outside."""
+        start, symbols = len(self.lines), dict(self.symbols)
+        self._shared.clear()
+        try:
+            yield
+        finally:
+            self.lines[start:] = [f"  {line}" for line in self.lines[start:]]
+            self.lines.append(closing)
+            self.symbols = symbols
+            self._shared.clear()
+
+    def finish(self, terminator: str, operands: Sequence[object]) -> None:
+        self.lines.append(f"{terminator} {', '.join(map(self.text, operands))}".strip())

@@ -1,0 +1,1 @@
+"""`from_torch`: a whole module as one native call."""

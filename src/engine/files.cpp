@@ -1,0 +1,315 @@
+// Programs as files: IR text, with large constants in a safetensors file beside it.
+//
+// Two files cannot be replaced in one step. So `save` renames three times: the new weights to a
+// pending name that holds their checksum; the text, which is the step that counts; and the weights
+// to their own name. `load` looks under both names, and starts again if the text has changed.
+#include "hostjit/files.hpp"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+
+#include "base/files.hpp"
+#include "engine/program_access.hpp"
+#include "engine/saved_text.hpp"
+#include "hostjit/error.hpp"
+#include "jit/digest.hpp"
+#include "text/parser.hpp"
+#include "text/printer.hpp"
+#include "text/safetensors.hpp"
+
+namespace hostjit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t most_inline_elements = 16;
+constexpr int most_tries = 100;
+constexpr std::size_t checksum_digits = 32;
+constexpr std::string_view pending_mark = ".pending-";
+
+fs::path pending_path(fs::path weights_path, const std::string& checksum) {
+  return weights_path += std::string(pending_mark) + checksum;
+}
+
+std::string_view bytes_of(const Tensor& dense) {
+  return {static_cast<const char*>(dense.data()),
+          static_cast<std::size_t>(dense.element_count() * size_of(dense.dtype()))};
+}
+
+// The tensors of one file. Equal ones are stored once, however they came to be.
+class StoredTensors {
+ public:
+  // Gives the name that it is stored under.
+  std::string add(std::string name, const Tensor& tensor) {
+    const Tensor dense = tensor.is_dense() ? tensor : tensor.clone();
+    std::string& equal =
+        by_contents_[fmt::format("{} {} {}", name_of(dense.dtype()), fmt::join(dense.shape(), ","),
+                                 jit::checksum(bytes_of(dense)))];
+    if (!equal.empty() && bytes_of(tensors_.at(equal)) == bytes_of(dense)) {
+      return equal;
+    }
+    // The format keeps "__metadata__" for itself.
+    while (name.empty() || name == "__metadata__" || !tensors_.emplace(name, dense).second) {
+      name = fmt::format("{}.{}", name.empty() ? "constant" : name, tensors_.size());
+    }
+    return equal = name;
+  }
+
+  const text::NamedTensors& tensors() const { return tensors_; }
+
+ private:
+  text::NamedTensors tensors_;
+  std::unordered_map<std::string, std::string> by_contents_;
+};
+
+std::string print_storing(const ir::Function& function, const std::string& weights_file,
+                          StoredTensors& stored) {
+  std::unordered_map<const ir::Weight*, std::string> names;
+  return text::print(function, [&](const ir::Weight& weight) -> text::WeightPlace {
+    if (weight.tensor.element_count() <= most_inline_elements) {
+      return {};
+    }
+    std::string& name = names[&weight];
+    if (name.empty()) {
+      name = stored.add(weight.name, weight.tensor);
+    }
+    return {weights_file, name};
+  });
+}
+
+// What saves that were cut short left behind.
+void remove_leftovers(const fs::path& folder, const fs::path& weights_path) {
+  const std::string prefix = pending_path(weights_path, "").filename().string();
+  std::error_code ignored;
+  for (fs::directory_iterator each(folder, ignored); each != fs::directory_iterator();
+       each.increment(ignored)) {
+    const std::string name = each->path().filename().string();
+    if (name.starts_with(prefix) && name.size() == prefix.size() + checksum_digits &&
+        name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string::npos) {
+      fs::remove(each->path(), ignored);
+    }
+    DraftFile::remove_if_abandoned(each->path());
+  }
+}
+
+std::string read_text(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  // In pieces, since it may be a pipe; and no further than the parser needs to refuse it.
+  std::vector<char> piece(std::size_t{1} << 16U);
+  while (file && text.size() <= text::max_text_bytes) {
+    text.append(piece.data(),
+                static_cast<std::size_t>(file.read(piece.data(), std::ssize(piece)).gcount()));
+  }
+  if (!file && !file.eof()) {
+    refuse_file(path, "cannot read it: " + std::generic_category().message(errno));
+  }
+  return text;
+}
+
+// By this a weights file shows that a save wrote it. It fits no other tensors, so it is of no use
+// to a tool that copies a file's metadata.
+text::Metadata signature_of(const text::NamedTensors& tensors) {
+  std::string checksums;
+  for (const auto& [name, tensor] : tensors) {
+    checksums += jit::checksum(name) + jit::checksum(bytes_of(tensor));
+  }
+  return {{"hostjit", jit::checksum(checksums)}};
+}
+
+// `model.safetensors` is also what a checkpoint is usually called, and that must not be lost. Nor
+// must the weights of a program that has been renamed.
+bool is_saved_with(std::string_view old_text, const fs::path& weights_path) {
+  const std::string quoted = nlohmann::json(weights_path.filename().string())
+                                 .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  if (old_text.find(quoted) == old_text.npos &&
+      old_text.find('/' + quoted.substr(1)) == old_text.npos) {
+    return false;
+  }
+  try {
+    const MappedFile file = map_file(weights_path);
+    // This also knows a file with no signature.
+    if (old_text.find(jit::checksum(file.text())) != old_text.npos) {
+      return true;
+    }
+    const text::NamedTensors tensors = text::read_safetensors(file);
+    return file.text().starts_with(text::safetensors_header(tensors, signature_of(tensors)));
+  } catch (const FileError&) {
+    return false;
+  }
+}
+
+// So that a link to a saved program stays a link, and the weights lie beside its target.
+fs::path through_links(const fs::path& path) {
+  std::error_code error;
+  const fs::path target = fs::is_symlink(path, error) ? fs::weakly_canonical(path, error) : path;
+  return error ? path : target;
+}
+
+void write_files(const fs::path& path, const fs::path& weights_path, Manifest manifest,
+                 std::string_view program_text, const text::NamedTensors& tensors) {
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  DraftFile text_draft(path);
+  std::optional<DraftFile> weights_draft;
+  if (!tensors.empty()) {
+    text::write_safetensors(weights_draft.emplace(weights_path), tensors, signature_of(tensors));
+    weights_draft->sync();
+    manifest.weights_file = weights_path.filename().string();
+    manifest.weights_checksum = jit::checksum(map_file(weights_draft->path()).text());
+  }
+  text_draft.write(seal(path, manifest, program_text));
+  text_draft.sync();
+
+  const fs::path pending = pending_path(weights_path, manifest.weights_checksum);
+  const FolderLock lock(folder);
+  const bool is_ours = is_saved_with(fs::exists(path) ? read_text(path) : "", weights_path);
+  if (weights_draft) {
+    if (!is_ours && fs::exists(fs::symlink_status(weights_path))) {
+      refuse_file(weights_path,
+                  fmt::format("saving would replace this file, which is not what a save of {} "
+                              "wrote; remove it, or save under another name",
+                              path.filename().string()));
+    }
+    weights_draft->rename(pending);
+    lock.sync();
+  }
+  text_draft.rename(path);
+  lock.sync();
+  std::error_code error;
+  if (weights_draft) {
+    fs::rename(pending, weights_path, error);
+  } else if (is_ours) {
+    fs::remove(weights_path, error);
+  }
+  if (error) {
+    throw FileError(fmt::format("{}: {}", weights_path.string(), error.message()));
+  }
+  remove_leftovers(folder, weights_path);
+}
+
+MappedFile map_weights(const fs::path& weights_path, const std::string& checksum) {
+  try {
+    return map_file(pending_path(weights_path, checksum));
+  } catch (const FileError&) {
+    return map_file(weights_path);
+  }
+}
+
+text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) {
+  fs::path weights_path = path.parent_path() / manifest.weights_file;
+  if (std::error_code ignored; !fs::exists(weights_path, ignored)) {
+    weights_path = through_links(path).parent_path() / manifest.weights_file;
+  }
+  try {
+    const MappedFile file = map_weights(weights_path, manifest.weights_checksum);
+    refuse_lfs_pointer(file.text());
+    if (jit::checksum(file.text()) != manifest.weights_checksum) {
+      refuse_file(weights_path,
+                  fmt::format("it is damaged, or was not saved with {}", path.string()));
+    }
+    // Checking has made every page resident. They come back as they are used.
+    madvise(file.bytes.data(), file.bytes.size(), MADV_DONTNEED);
+    return text::read_safetensors(file);
+  } catch (const FileError& error) {
+    refuse_file(weights_path, fmt::format("cannot read it: {}", error.what()));
+  }
+}
+
+Program load_text(const fs::path& path, std::string_view text,
+                  const std::optional<Manifest>& sealed, const std::string& entry,
+                  Attachments* attachments) {
+  const Manifest manifest = sealed.value_or(Manifest());
+  text::WeightFiles files;
+  if (!manifest.weights_file.empty()) {
+    files[manifest.weights_file] = read_weights(path, manifest);
+  }
+  Program program = ProgramAccess::make(
+      text::parse(text, {.entry = entry, .file_name = path.string()}, files, sealed.has_value()));
+  if (attachments != nullptr) {
+    const text::NamedTensors& stored = files[manifest.weights_file];
+    *attachments = {.metadata = manifest.metadata};
+    for (const auto& [name, stored_name] : manifest.attached) {
+      if (!stored.contains(stored_name)) {
+        refuse_file(path, fmt::format("it is damaged: the tensor \"{}\" is missing", name));
+      }
+      attachments->tensors.emplace(name, stored.at(stored_name).clone());
+    }
+  }
+  return program;
+}
+
+Program load_latest(const fs::path& path, const std::string& entry, Attachments* attachments) {
+  for (int tries = 0; tries < most_tries; ++tries) {
+    const PinnedPath pinned(path);
+    try {
+      const std::string text = read_text(path);
+      refuse_lfs_pointer(text);
+      const std::optional<Manifest> manifest = unseal(path, text);
+      Program program = load_text(path, text, manifest, entry, attachments);
+      // Plain text has no checksum to tell whose weights it got.
+      if (manifest || !pinned.is_replaced()) {
+        return program;
+      }
+    } catch (const FileError& error) {
+      refuse_file(path, error.what());
+    } catch (const ProgramError&) {
+      if (!pinned.is_replaced()) {
+        throw;
+      }
+    }
+  }
+  refuse_file(path, "it is replaced faster than it can be read");
+}
+
+}  // namespace
+
+Program load(const fs::path& path, const std::string& entry) {
+  return load_latest(path, entry, nullptr);
+}
+
+Program load(const fs::path& path, const std::string& entry, Attachments& attachments) {
+  return load_latest(path, entry, &attachments);
+}
+
+void save(const Program& program, const fs::path& given_path, const Attachments& attachments) {
+  const fs::path path = through_links(given_path);
+  if (path.extension() == ".safetensors") {
+    refuse_file(path, "that name is for the weights; give the name of the IR text");
+  }
+  // Any other extension stays, so that model.v1 and model.v2 have weights of their own.
+  fs::path weights_path = path.extension() == ".hir" ? fs::path(path).replace_extension() : path;
+  weights_path += ".safetensors";
+  StoredTensors stored;
+  const std::string program_text =
+      print_storing(ProgramAccess::body(program), weights_path.filename().string(), stored);
+  Manifest manifest{.metadata = attachments.metadata};
+  for (const auto& [name, tensor] : attachments.tensors) {
+    if (!tensor.device().is_cpu()) {
+      refuse_file(path, fmt::format("the tensor \"{}\" must be in host memory", name));
+    }
+    manifest.attached[name] = stored.add(name, tensor);
+  }
+  try {
+    if (std::error_code ignored; fs::is_other(path, ignored) && stored.tensors().empty()) {
+      // A pipe or a device cannot be replaced, only written.
+      if (!(std::ofstream(path, std::ios::binary)
+            << seal(path, manifest, program_text) << std::flush)) {
+        throw FileError(std::generic_category().message(errno));
+      }
+      return;
+    }
+    write_files(path, weights_path, std::move(manifest), program_text, stored.tensors());
+  } catch (const FileError& error) {
+    refuse_file(path, fmt::format("cannot write it: {}", error.what()));
+  }
+}
+
+void Program::save(const fs::path& path) const { hostjit::save(*this, path, {}); }
+
+}  // namespace hostjit
