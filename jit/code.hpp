@@ -24,7 +24,7 @@ struct Failure {
 
 // What a caller must know about the code.
 struct Interface {
-  std::vector<std::shared_ptr<const ir::Weight>> weights;  // in the order of the context's table
+  std::vector<Tensor> weights;  // in the order of the context's table
   std::vector<Failure> failures;
   bool is_observed = false;  // it shows each step to the caller's `Observer`
   std::size_t frame_words = 0;

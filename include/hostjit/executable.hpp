@@ -104,6 +104,8 @@ struct Stats {
   std::int64_t allocations = 0;  // requests to the allocator, results left out
   std::int64_t peak_bytes = 0;   // needed for temporaries, on the stack too
   std::int64_t live_bytes = 0;   // temporaries not released; 0 unless there is a leak
+  // Of the executable again: all that is held for its weights, in every form and on every device.
+  std::int64_t weight_bytes = 0;
 };
 
 class OwnedState;

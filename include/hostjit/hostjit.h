@@ -68,6 +68,16 @@ typedef struct {
   const DLTensor* tensor; /* on the host */
 } hostjit_named_tensor;
 
+/* ---- Weights */
+
+/* Copies of named tensors, which all programs that are parsed with it share, packed once. It may be
+ * freed before them. */
+typedef struct hostjit_weights hostjit_weights;
+
+hostjit_status hostjit_weights_create(const hostjit_named_tensor* tensors, size_t count,
+                                      hostjit_weights** weights);
+void hostjit_weights_free(hostjit_weights* weights);
+
 /* ---- Programs */
 
 typedef struct hostjit_program hostjit_program;
@@ -78,6 +88,7 @@ typedef struct {
   const char* file_name;               /* for messages; weight files are looked for beside it */
   const hostjit_named_tensor* weights; /* for `constant(name="...")`; they are copied */
   size_t weight_count;
+  const hostjit_weights* store; /* for the names that `weights` lacks */
 } hostjit_parse_options;
 
 /* `text` is UTF-8, and ends with a zero. */
@@ -241,6 +252,8 @@ typedef struct {
   int64_t allocations; /* requests to the allocator, results left out */
   int64_t peak_bytes;  /* of temporaries */
   int64_t live_bytes;  /* temporaries not released; 0 unless there is a leak */
+  /* Of the executable again: all that is held for its weights, in every form. */
+  int64_t weight_bytes;
 } hostjit_stats;
 
 hostjit_status hostjit_executable_stats(const hostjit_executable* executable, hostjit_stats* stats);

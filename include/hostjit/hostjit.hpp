@@ -13,3 +13,4 @@
 #include "hostjit/inspect.hpp"
 #include "hostjit/program.hpp"
 #include "hostjit/tensor.hpp"
+#include "hostjit/weights.hpp"

@@ -13,6 +13,7 @@
 
 #include "hostjit/export.hpp"
 #include "hostjit/tensor.hpp"
+#include "hostjit/weights.hpp"
 
 namespace hostjit {
 
@@ -74,6 +75,8 @@ struct ParseOptions {
   std::string file_name = "<text>";
   // Tensors for `constant(name="…")`. They are copied.
   std::map<std::string, Tensor, std::less<>> weights;
+  // For the names that `weights` lacks. These are shared, not copied.
+  Weights store = {};
 };
 
 // Both throw `ProgramError`.

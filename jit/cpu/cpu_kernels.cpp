@@ -46,7 +46,8 @@ class CpuKernels::State {
         packer_(panel_bytes(target_)) {}
 
   KernelCall add(const ir::Function& function, const ir::Operation& operation) {
-    const kernel::Kernel kernel = kernel::lower(function, operation);
+    kernel::Kernel kernel = kernel::lower(function, operation);
+    const ir::Values tables = packer_.read_tied_tables(function, kernel);
     const kernel::CpuSchedule schedule = kernel::schedule_for_cpu(kernel, target_);
     const kernel::Signature signature(kernel);
     auto known = symbols_.find(signature.key());
@@ -55,12 +56,15 @@ class CpuKernels::State {
     }
     KernelCall call{known->second,          signature.arguments(), schedule.items,
                     schedule.work_per_item, kernel.may_fail(),     schedule.scratch_words};
+    const auto start = std::chrono::steady_clock::now();
     if (kernel.product) {
-      const auto start = std::chrono::steady_clock::now();
       call.arguments[signature.slot(kernel.product->weight)] =
           packer_.pack(kernel.product->weight, kernel.product->transposed);
-      packing_time_ += std::chrono::steady_clock::now() - start;
     }
+    for (const ir::Value* table : tables) {
+      call.arguments[signature.slot(table)] = packer_.pack(table->producer->weight, true);
+    }
+    packing_time_ += std::chrono::steady_clock::now() - start;
     return call;
   }
 

@@ -22,6 +22,11 @@ Value* checked_offset(KernelFrame& frame, const kernel::Lookup& lookup, Value* i
   }
   Value* is_bad = builder.CreateICmpUGE(index, bound);
   frame.fail_if(is_vector ? builder.CreateOrReduce(is_bad) : is_bad, runtime::index_out_of_range);
+  if (const std::int64_t width = lookup.panel_width; width > 0) {
+    Value* column = builder.CreateAnd(index, alike(width - 1));
+    return builder.CreateAdd(
+        builder.CreateMul(builder.CreateSub(index, column), alike(lookup.stride)), column);
+  }
   return lookup.stride == 1 ? index : builder.CreateMul(index, alike(lookup.stride));
 }
 

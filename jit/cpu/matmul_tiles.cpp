@@ -44,6 +44,11 @@ Value* advance(IRBuilder<>& builder, Value* pointer, Value* count, std::int64_t 
   return known_integer(offset) == 0 ? pointer : builder.CreatePtrAdd(pointer, offset);
 }
 
+// Of the weight's elements that give that many bytes of sums.
+std::int64_t narrowed(std::int64_t bytes, DType dtype) {
+  return bytes * size_of(dtype) / size_of(ir::arithmetic_dtype(dtype));
+}
+
 // A tile of one or two rows has too few sums to hide the latency of a multiply-add, so the last two
 // tiles share their rows.
 Value* next_tile_rows(IRBuilder<>& builder, Value* remaining) {
@@ -75,9 +80,11 @@ std::set<std::int64_t> tile_heights(IRBuilder<>& builder, std::optional<std::int
 void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtype,
                const ProductOperands& operands, std::int64_t rows, const Carried& columns,
                llvm::function_ref<void(Value*)> at_each_step) {
-  llvm::Type* element = memory_type(builder.getContext(), dtype);
-  const auto lanes = static_cast<unsigned>(target.vector_bytes / size_of(dtype));
+  const DType wide = ir::arithmetic_dtype(dtype);
+  llvm::Type* element = memory_type(builder.getContext(), wide);
+  const auto lanes = static_cast<unsigned>(target.vector_bytes / size_of(wide));
   llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
+  llvm::Type* stored = llvm::FixedVectorType::get(memory_type(builder.getContext(), dtype), lanes);
   Carried starts;
   Carried places;
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -93,8 +100,9 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
     at_each_step(level);
     Carried weights;
     for (Value* column : columns) {
-      weights.push_back(
-          builder.CreateLoad(vector, advance(builder, column, level, panel_bytes(target))));
+      Value* address = advance(builder, column, level, narrowed(panel_bytes(target), dtype));
+      Value* loaded = from_memory(builder, dtype, builder.CreateLoad(stored, address));
+      weights.push_back(emit_cast(builder, loaded, dtype, wide, target.converts_f16));
     }
     Carried next;
     for (Value* start : starts) {
@@ -131,10 +139,10 @@ void emit_tile(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtyp
   builder.CreateRetVoid();
 }
 
-void append_vectors(IRBuilder<>& builder, const kernel::CpuTarget& target, Value* panel,
-                    Carried& columns) {
+void append_vectors(IRBuilder<>& builder, const kernel::CpuTarget& target, DType dtype,
+                    Value* panel, Carried& columns) {
   for (std::int64_t offset = 0; offset < panel_bytes(target); offset += target.vector_bytes) {
-    columns.push_back(advance(builder, panel, builder.getInt64(offset), 1));
+    columns.push_back(advance(builder, panel, builder.getInt64(narrowed(offset, dtype)), 1));
   }
 }
 
@@ -154,7 +162,8 @@ llvm::Function* new_kernel_function(llvm::Module& module, const kernel::CpuTarge
 void MatmulTiles::multiply(IRBuilder<>& builder, DType dtype, const ProductOperands& operands,
                            Value* rows, Value* columns) {
   Value* panels =
-      divide_up(builder, columns, builder.getInt64(panel_bytes(target_) / size_of(dtype)));
+      divide_up(builder, columns,
+                builder.getInt64(panel_bytes(target_) / size_of(ir::arithmetic_dtype(dtype))));
   emit_choice(
       builder, builder.CreateICmpNE(rows, builder.getInt64(1)),
       [&]() -> Value* {
@@ -194,9 +203,10 @@ llvm::Function* MatmulTiles::block_function(DType dtype, std::optional<std::int6
   const ProductOperands block = operands_of(*function);
   Value* rows = function->getArg(operand_count + 1);
   Value* zero = builder.getInt64(0);
+  const std::int64_t level_bytes = narrowed(panel_bytes(target_), dtype);
   Value* tiles = divide_up(builder, rows, builder.getInt64(tile_rows));
   Value* prefetch_step =
-      least_index(builder, divide_up(builder, builder.getInt64(panel_bytes(target_)), tiles),
+      least_index(builder, divide_up(builder, builder.getInt64(level_bytes), tiles),
                   builder.getInt64(cache_line_bytes));
 
   Value* panels = function->getArg(operand_count);
@@ -209,11 +219,11 @@ llvm::Function* MatmulTiles::block_function(DType dtype, std::optional<std::int6
   emit_loop(builder, {zero, panels}, [&](Value* panel) {
     ProductOperands tile = block;
     Value* own = builder.CreateAdd(builder.CreateMul(panel, block.depth), block.level);
-    tile.panels = advance(builder, block.panels, own, panel_bytes(target_));
+    tile.panels = advance(builder, block.panels, own, level_bytes);
     Value* sums = advance(builder, block.sums, panel, panel_bytes(target_));
     Value* is_last = builder.CreateICmpEQ(builder.CreateAdd(panel, builder.getInt64(1)), panels);
     Value* next = builder.CreateSelect(is_last, after, builder.CreateAdd(own, block.depth));
-    const Carried start{zero, advance(builder, block.panels, next, panel_bytes(target_))};
+    const Carried start{zero, advance(builder, block.panels, next, level_bytes)};
     emit_loop(builder, {zero, tiles}, start, [&](Value* /*tile*/, const Carried& carried) {
       Value* top = carried[0];
       Value* prefetch = carried[1];
@@ -248,7 +258,7 @@ llvm::Function* MatmulTiles::tile_function(DType dtype, std::int64_t rows) {
   builder.SetInsertPoint(&function->getEntryBlock());
   const ProductOperands operands = operands_of(*function);
   Carried columns;
-  append_vectors(builder, target_, operands.panels, columns);
+  append_vectors(builder, target_, dtype, operands.panels, columns);
   emit_tile(builder, target_, dtype, operands, rows, columns, [&](Value* level) {
     Value* address =
         builder.CreatePtrAdd(function->getArg(operand_count),
@@ -276,8 +286,9 @@ llvm::Function* MatmulTiles::row_function(DType dtype) {
         panel == 0 ? builder.getInt64(0) : least_index(builder, builder.getInt64(panel), last);
     Value* levels =
         add_indices(builder, multiply_indices(builder, present, operands.depth), operands.level);
-    append_vectors(builder, target_,
-                   advance(builder, operands.panels, levels, panel_bytes(target_)), columns);
+    append_vectors(builder, target_, dtype,
+                   advance(builder, operands.panels, levels, narrowed(panel_bytes(target_), dtype)),
+                   columns);
   }
   emit_tile(builder, target_, dtype, operands, 1, columns, [](Value* /*level*/) {});
   return function;

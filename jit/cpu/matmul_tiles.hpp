@@ -37,7 +37,8 @@ class MatmulTiles {
   MatmulTiles(llvm::Module& module, const kernel::CpuTarget& target)
       : module_(module), target_(target) {}
 
-  // Emits the product for one block of rows and one group of columns. Neither is empty.
+  // Emits the product for one block of rows and one group of columns. Neither is empty. `dtype` is
+  // the weight's. If that has 16 bits, the rows and the sums are f32.
   void multiply(llvm::IRBuilder<>& builder, DType dtype, const ProductOperands& operands,
                 llvm::Value* rows, llvm::Value* columns);
 

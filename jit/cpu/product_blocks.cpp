@@ -84,15 +84,16 @@ class ProductBlocks {
     const std::int64_t slices = is_whole ? 1 : (depth - 1) / max_slice_depth + 1;
     const std::int64_t step = (units - 1) / slices + 1;
 
+    const DType stored = product_.weight->dtype();
     Value* weight = frame_.word(product_.weight, builder_.getPtrTy());
-    Value* panels = builder_.CreateGEP(memory_type(builder_.getContext(), node_.dtype), weight,
+    Value* panels = builder_.CreateGEP(memory_type(builder_.getContext(), stored), weight,
                                        builder_.CreateMul(block.first_column, number(depth)));
     Value* depth_stride = frame_.size(product_.depth_stride);
     Value* run_stride = frame_.size(product_.run_stride);
     emit_loop(builder_, {number(0), number(units), step}, [&](Value* first) {
       Value* count = least_index(builder_, builder_.CreateSub(number(units), first), number(step));
       tiles_.multiply(
-          builder_, node_.dtype,
+          builder_, stored,
           {.rows = table,
            .panels = panels,
            .sums = block.sums,

@@ -200,9 +200,9 @@ void Emitter::define_symbol(ir::SymbolId symbol, llvm::Value* value) {
 }
 
 llvm::Value* Emitter::weight(const std::shared_ptr<const ir::Weight>& weight) {
-  const auto [entry, added] = weights_.try_emplace(weight.get(), interface_.weights.size());
+  const auto [entry, added] = weights_.try_emplace(weight, interface_.weights.size());
   if (added) {
-    interface_.weights.push_back(weight);
+    interface_.weights.push_back(weight->dense());
   }
   return builder_.CreateLoad(builder_.getPtrTy(), word_at(part_.weights, entry->second));
 }

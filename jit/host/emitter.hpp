@@ -123,7 +123,7 @@ class Emitter {
   std::vector<std::size_t> words_;
   std::vector<std::size_t> blocks_;
   std::vector<std::size_t> symbols_;
-  std::unordered_map<const ir::Weight*, std::size_t> weights_;
+  std::unordered_map<std::shared_ptr<const ir::Weight>, std::size_t> weights_;
   Failure here_{Failure::Kind::arguments};
 };
 

@@ -33,6 +33,7 @@ __all__ = [
     "Function",
     "ProgramError",
     "RunError",
+    "Weights",
     "compile",
     "counts",
     "from_torch",
@@ -41,6 +42,14 @@ __all__ = [
     "trim",
 ]
 __version__ = _native.version()
+
+
+class Weights(_native.Weights):
+    """Copies of named arrays, which all programs that are compiled with it share, packed once."""
+
+    def __init__(self, arrays: "Mapping[str, object]") -> None:
+        super().__init__()
+        self._add(_options.encode_weights(arrays))
 
 
 def compile(
@@ -52,7 +61,7 @@ def compile(
     alloca: str = "auto",
     threads: int | None = None,
     memory_limit: int | None = None,
-    weights: "Mapping[str, object] | None" = None,
+    weights: "Mapping[str, object] | Weights | None" = None,
     functions: "Mapping[str, Callable[..., object]] | None" = None,
     kernels: "Mapping[str, str] | None" = None,
     **switches: "Unpack[_options.Switches]",
@@ -67,7 +76,7 @@ def compile(
         alloca: How an `alloca` of static size gets its stack: "auto", "hoist" or "stacksave".
         threads: The most threads that a call uses. By default the process's share of the cores.
         memory_limit: Refuses a call whose temporaries and results would take more bytes.
-        weights: Arrays for `constant(name="...")`. They are copied.
+        weights: Arrays for `constant(name="...")`. They are copied, unless they are `Weights`.
         functions: What each `call @name` runs. It gets NumPy copies, and returns the results.
         kernels: The PTX that each `launch @name` runs, whose entry has that name.
         switches: `split=8` turns chains of products into a `stream_for` of 8 parts, and `streams=2`
@@ -83,7 +92,8 @@ def compile(
     return _native.compile(
         _options.encode("text", text),
         b"" if entry is None else _options.encode("entry", entry),
-        _options.encode_weights(weights),
+        {} if isinstance(weights, Weights) else _options.encode_weights(weights),
+        weights if isinstance(weights, Weights) else _native.Weights(),
         options,
         False,
     )

@@ -10,6 +10,7 @@ class Stats(TypedDict):
     allocations: int
     peak_bytes: int
     live_bytes: int
+    weight_bytes: int
 
 @type_check_only
 class OperationTime(TypedDict):
@@ -76,10 +77,18 @@ class Shortcut:
     def _open(self, function: Function, argument_count: int, /) -> None: ...
 
 def native_calls() -> int: ...
+
+class Weights:
+    @property
+    def nbytes(self) -> int: ...
+    def _add(self, arrays: dict[bytes, object], /) -> None: ...
+    def _share(self, name: str, other: Weights, other_name: str, /) -> None: ...
+
 def compile(
     text: bytes,
     entry: bytes,
     weights: dict[bytes, object],
+    store: Weights,
     options: Options,
     prefers_torch: bool,
     /,

@@ -19,22 +19,58 @@ namespace {
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::dict& weights,
-                      const Options& options, bool prefers_torch) {
-  const std::string source = to_string(text);
-  ParseOptions parsing{.entry = to_string(entry)};
+// Calls `take(name, tensor)` for each array. The views last for as long as the result.
+template <typename Take>
+std::deque<Origin> view_weights(const nb::dict& arrays, const Take& take) {
   ArrayReader reader;
   std::deque<Origin> origins;
-  for (const auto [key, value] : weights) {
+  for (const auto [key, value] : arrays) {
     const std::string name = to_string(nb::borrow<nb::bytes>(key));
     try {
-      parsing.weights.emplace(name, reader.view_on_host(value, origins.emplace_back()));
+      take(name, reader.view_on_host(value, origins.emplace_back()));
     } catch (const Unusable& reason) {
       throw ProgramError("the weight \"" + name + "\" " + reason.what());
     }
   }
-  const GilReleased released;
-  return {parse(source, parsing), options, prefers_torch};
+  return origins;
+}
+
+// The arrays are read where they lie. Those that the program uses are in `store` afterwards.
+Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::dict& arrays,
+                      Weights& store, const Options& options, bool prefers_torch) {
+  const std::string source = to_string(text);
+  const std::string name = to_string(entry);
+  Weights all = store;
+  std::vector<Tensor> views;  // that of an array on a GPU owns a copy
+  const std::deque<Origin> origins =
+      view_weights(arrays, [&](const std::string& key, const Tensor& tensor) {
+        all.borrow(key, views.emplace_back(tensor));
+      });
+  Function function = [&]() -> Function {
+    const GilReleased released;
+    const Program program = parse(source, {.entry = name, .store = all});
+    Function compiled(program, options, prefers_torch);
+    all.end_loans();
+    return compiled;
+  }();
+  if (!views.empty()) {
+    store = std::move(all);
+  }
+  return function;
+}
+
+void define_weights(nb::module_& module) {
+  nb::class_<Weights>(module, "Weights", nb::is_weak_referenceable())
+      .def(nb::init<>())
+      .def("_add",
+           [](Weights& store, const nb::dict& arrays) {
+             view_weights(arrays, [&](const std::string& name, const Tensor& tensor) {
+               store.add(name, tensor);
+             });
+           })
+      .def("_share", [](Weights& store, const std::string& name, const Weights& other,
+                        const std::string& other_name) { store.share(name, other, other_name); })
+      .def_prop_ro("nbytes", &Weights::bytes, "What its arrays take now, in every form.");
 }
 
 nb::dict stats(const Function& function) {
@@ -45,6 +81,7 @@ nb::dict stats(const Function& function) {
   dict["allocations"] = stats.allocations;
   dict["peak_bytes"] = stats.peak_bytes;
   dict["live_bytes"] = stats.live_bytes;
+  dict["weight_bytes"] = stats.weight_bytes;
   return dict;
 }
 
@@ -142,6 +179,7 @@ NB_MODULE(_native, module) {
   define_files(module);
   define_cancel_scope(module);
   define_device_arrays(module);
+  define_weights(module);
   module.def("compile", compile_text);
   module.def("native_calls", [] { return calls_from_torch(); });
   module.def("version", hostjit::version);

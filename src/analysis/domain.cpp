@@ -66,8 +66,7 @@ bool is_addressed(const ir::Operation& operation, std::size_t operand) {
 
 bool can_be_packed(const ir::Value& weight) {
   return weight.is(Opcode::constant) && weight.type.rank() == 2 &&
-         weight.type.element_count() != 0 &&
-         (weight.type.dtype == DType::f32 || weight.type.dtype == DType::f64);
+         weight.type.element_count() != 0 && is_float(weight.type.dtype);
 }
 
 }  // namespace
@@ -82,7 +81,7 @@ bool is_worth_packing(const ir::Value& weight, bool transposed) {
 }
 
 bool is_packed_product(const ir::Operation& operation) {
-  if (operation.category() != Category::matrix) {
+  if (operation.category() != Category::matrix || is_half(operation.operands[0]->type.dtype)) {
     return false;
   }
   const ir::Value& weight = *operation.operands[1];

@@ -47,7 +47,7 @@ Value Builder::constant(const Tensor& tensor) {
   return self.guarded([&] {
     return self.wrap(self.builder
                          .add({.opcode = ir::Opcode::constant,
-                               .weight = std::make_shared<ir::Weight>(ir::Weight{tensor.clone()})})
+                               .weight = std::make_shared<ir::Weight>(tensor.clone())})
                          .result());
   });
 }

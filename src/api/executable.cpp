@@ -143,11 +143,27 @@ class Executable::State {
 
   Stats with_totals(Stats stats) const {
     stats.compile_seconds = compile_seconds_;
+    stats.weight_bytes = weight_bytes();
     stats.kernels = dense_ != nullptr ? dense_->kernel_count() : 0;
     return stats;
   }
 
  private:
+  std::int64_t weight_bytes() const {
+    WeightBytes bytes;
+    for (const ir::Operation& operation : function().operations()) {
+      if (operation.weight != nullptr) {
+        bytes.add(*operation.weight);
+      }
+    }
+    for (const NativeFunction* variant : {dense_.get(), has_general_ ? general_.get() : nullptr}) {
+      if (variant != nullptr) {
+        variant->count_weights(bytes);
+      }
+    }
+    return bytes.total();
+  }
+
   std::vector<Datum> check_and_run(std::span<const Datum> arguments, const CallOptions& options,
                                    Stats& stats, RankCall* ranks) {
     check_arguments(function(), arguments, device_);

@@ -62,11 +62,11 @@ void print_json(const Measurement& measurement) {
   const Stats& stats = measurement.stats;
   fmt::print(R"({{"compile_seconds": {}, "kernels": {}, "first_call_seconds": {}, "calls": {}, )"
              R"("latency_seconds": {}, "min_latency_seconds": {}, "p90_latency_seconds": {}, )"
-             R"("allocations": {}, "peak_bytes": {}, "live_bytes": {}}})"
+             R"("allocations": {}, "peak_bytes": {}, "live_bytes": {}, "weight_bytes": {}}})"
              "\n",
              stats.compile_seconds, stats.kernels, measurement.first_call, measurement.calls.size(),
              measurement.percentile(50), measurement.percentile(0), measurement.percentile(90),
-             stats.allocations, stats.peak_bytes, stats.live_bytes);
+             stats.allocations, stats.peak_bytes, stats.live_bytes, stats.weight_bytes);
 }
 
 void print_table(const Measurement& measurement) {
@@ -80,6 +80,7 @@ void print_table(const Measurement& measurement) {
   fmt::print("allocations  {} in a warm call\n", stats.allocations);
   fmt::print("peak bytes   {} ({})\n", stats.peak_bytes, bytes_text(stats.peak_bytes));
   fmt::print("live bytes   {}\n", stats.live_bytes);
+  fmt::print("weight bytes {} ({})\n", stats.weight_bytes, bytes_text(stats.weight_bytes));
 }
 
 }  // namespace

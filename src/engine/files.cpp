@@ -19,6 +19,7 @@
 #include "engine/saved_text.hpp"
 #include "hostjit/error.hpp"
 #include "jit/digest.hpp"
+#include "runtime/fork.hpp"
 #include "text/parser.hpp"
 #include "text/printer.hpp"
 #include "text/safetensors.hpp"
@@ -70,14 +71,15 @@ class StoredTensors {
 
 std::string print_storing(const ir::Function& function, const std::string& weights_file,
                           StoredTensors& stored) {
+  const runtime::ForkDelay delay;
   std::unordered_map<const ir::Weight*, std::string> names;
   return text::print(function, [&](const ir::Weight& weight) -> text::WeightPlace {
-    if (weight.tensor.element_count() <= most_inline_elements) {
+    if (weight.element_count() <= most_inline_elements) {
       return {};
     }
     std::string& name = names[&weight];
     if (name.empty()) {
-      name = stored.add(weight.name, weight.tensor);
+      name = stored.add(weight.name(), weight.peek());
     }
     return {weights_file, name};
   });

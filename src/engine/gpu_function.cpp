@@ -16,9 +16,9 @@ namespace cuda = runtime::cuda;
 constexpr std::string_view earlier_call = "in an earlier call on the GPU, ";
 
 // A weight is on a device once, however many functions and variants use it.
-std::shared_ptr<void> on_device(cuda::Gpu& gpu, const std::shared_ptr<const ir::Weight>& weight) {
+std::shared_ptr<void> on_device(cuda::Gpu& gpu, const Tensor& weight) {
   struct Copy {
-    std::shared_ptr<const ir::Weight> weight;  // keeps the key from meaning another
+    Tensor weight;  // keeps the key from meaning another
     std::shared_ptr<void> memory;
   };
   struct Registry {
@@ -28,7 +28,7 @@ std::shared_ptr<void> on_device(cuda::Gpu& gpu, const std::shared_ptr<const ir::
   };
   static Registry& registry = *new Registry;
 
-  const std::size_t bytes = byte_range(weight->tensor).bytes();
+  const std::size_t bytes = byte_range(weight).bytes();
   if (bytes == 0) {
     return nullptr;
   }
@@ -37,11 +37,11 @@ std::shared_ptr<void> on_device(cuda::Gpu& gpu, const std::shared_ptr<const ir::
     std::erase_if(registry.copies, [](const auto& entry) { return entry.second.expired(); });
     registry.sweep_at = 2 * registry.copies.size() + 64;
   }
-  std::weak_ptr<Copy>& known = registry.copies[{gpu.device().index, weight->tensor.data(), bytes}];
+  std::weak_ptr<Copy>& known = registry.copies[{gpu.device().index, weight.data(), bytes}];
   std::shared_ptr<Copy> copy = known.lock();
   if (copy == nullptr) {
-    known = copy = std::make_shared<Copy>(Copy{
-        weight, gpu.allocate_lasting(static_cast<std::int64_t>(bytes), weight->tensor.data())});
+    known = copy = std::make_shared<Copy>(
+        Copy{weight, gpu.allocate_lasting(static_cast<std::int64_t>(bytes), weight.data())});
   }
   return {copy, copy->memory.get()};
 }

@@ -233,8 +233,8 @@ NativeFunction::NativeFunction(const ir::Function& lowered, const Options& optio
   if (device_.is_cpu()) {
     code_ = std::make_unique<jit::Code>(lowered, options.alloca_lowering, 0, options.threads,
                                         is_observed);
-    for (const auto& weight : code_->interface().weights) {
-      weights_.push_back(weight->tensor.data());
+    for (const Tensor& weight : code_->interface().weights) {
+      weights_.push_back(weight.data());
     }
   } else {
     runtime::cuda::Gpu& gpu = open_gpu(device_);
@@ -272,6 +272,14 @@ std::vector<Datum> NativeFunction::call(std::span<const Datum> arguments,
 void NativeFunction::check_calls(bool wait) const {
   if (gpu_ != nullptr) {
     gpu_->check_calls(wait);
+  }
+}
+
+void NativeFunction::count_weights(WeightBytes& bytes) const {
+  for (std::size_t index = 0; index < weights_.size(); ++index) {
+    const Tensor& weight = code_->interface().weights[index];
+    bytes.add(weight.data(), weight);
+    bytes.add(weights_[index], weight);
   }
 }
 

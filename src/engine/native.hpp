@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/weights.hpp"
 #include "hostjit/executable.hpp"
 #include "ir/function.hpp"
 
@@ -34,6 +35,7 @@ class NativeFunction {
   void check_calls(bool wait) const;
 
   std::int64_t kernel_count() const;
+  void count_weights(WeightBytes& bytes) const;
   const Options& options() const { return options_; }
   // Kept only for `Options::cross_check` and `Options::profile`.
   const ir::Function& lowered() const { return *lowered_; }

@@ -539,7 +539,7 @@ std::optional<std::string> failed_precondition(const ir::Function& function,
 Datum evaluate(const ir::Function& function, const ir::Operation& operation,
                std::span<const Datum> operands) {
   if (operation.opcode == Opcode::constant) {
-    return operation.weight->tensor;
+    return operation.weight->peek();
   }
   try {
     NoRun surroundings;

@@ -1,4 +1,5 @@
 #include "interp/memory.hpp"
+#include "runtime/fork.hpp"
 
 #include <fmt/format.h>
 
@@ -149,10 +150,11 @@ Tensor Memory::constant(const ir::Weight& weight) {
   if (const auto found = constants_.find(&weight); found != constants_.end()) {
     return found->second;
   }
+  const runtime::ForkDelay delay;
+  const Tensor& tensor = unpacked_.emplace_back(weight.dense());
   auto buffer = std::make_shared<Buffer>(*this, Buffer::Kind::constant);
   buffer->writable = false;
-  return constants_.emplace(&weight, rehomed(weight.tensor, weight.tensor.data(), buffer))
-      .first->second;
+  return constants_.emplace(&weight, rehomed(tensor, tensor.data(), buffer)).first->second;
 }
 
 Tensor Memory::counted(DType dtype, Extents shape) {

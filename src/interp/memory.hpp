@@ -85,6 +85,7 @@ class Memory {
   std::shared_ptr<void> arena_;
   std::int64_t arena_bytes_ = 0;
   std::map<const ir::Weight*, Tensor> constants_;
+  std::vector<Tensor> unpacked_;  // keeps their memory
   std::vector<std::shared_ptr<Buffer>> stack_;
 };
 

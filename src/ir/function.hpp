@@ -17,6 +17,7 @@
 #include "ir/size.hpp"
 #include "ir/source.hpp"
 #include "ir/type.hpp"
+#include "ir/weight.hpp"
 
 namespace hostjit::ir {
 
@@ -73,14 +74,6 @@ struct Requirement {
   Location location;
 
   std::string explain(std::int64_t left_value, std::int64_t right_value) const;
-};
-
-// The value of a `constant`: dense, immutable, and shared by every function and executable using
-// it.
-struct Weight {
-  Tensor tensor;
-  std::string file;  // where it came from, if it has a name
-  std::string name;
 };
 
 // `integer` and `size` attributes hold a `Size`; `integers` and `sizes` a vector of them.

@@ -304,8 +304,8 @@ void constant(Inference& in) {
   if (in.operation().weight == nullptr) {
     in.fail("constant needs values=, or name=");
   }
-  const Tensor& tensor = in.operation().weight->tensor;
-  in.set_result(Type::dense(tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}));
+  const Weight& weight = *in.operation().weight;
+  in.set_result(Type::dense(weight.dtype(), {weight.shape().begin(), weight.shape().end()}));
 }
 
 void alloc(Inference& in) {

@@ -104,7 +104,9 @@ void require_matrix_dtypes(const Inference& in) {
     if (in.tensor(position).rank() == 0 || in.tensor(position).dtype == DType::boolean) {
       in.refuse("tensors of numbers, of rank 1 or more", in.describe(position));
     }
-    if (in.tensor(position).dtype != in.tensor(0).dtype) {
+    const DType dtype = in.tensor(position).dtype;
+    const bool widens = position == 1 && is_half(dtype) && in.tensor(0).dtype == DType::f32;
+    if (dtype != in.tensor(0).dtype && !widens) {
       in.refuse("equal dtypes", in.describe(0, position));
     }
   }
@@ -306,7 +308,7 @@ void linear(Inference& in) {
     }
     shape.back() = in.require_equal(weight.shape[0], in.tensor(2).shape[0], message);
   }
-  in.set_result(Type::dense(weight.dtype, std::move(shape)));
+  in.set_result(Type::dense(in.tensor(0).dtype, std::move(shape)));
 }
 
 void full(Inference& in) {

@@ -35,6 +35,8 @@ struct Lookup {
   ir::Size bound;
   ir::Size stride;
   bool wraps;  // a negative index counts from the end
+  // Unless zero, the table is packed: the index picks a column of a panel that is this wide.
+  std::int64_t panel_width = 0;
 };
 
 enum class Reduction : std::uint8_t {

@@ -285,13 +285,9 @@ class Lowering {
              .dtype = left.type.dtype,
              .axes = kernel_.all_axes(),
              .access = access(&left, domain_.operand_map(member, 0), left.type.strides)});
-    kernel_.product = {result,
-                       weight->tensor.shape()[transposed ? 1 : 0],
-                       1,
-                       0,
-                       left.type.strides.back(),
-                       weight,
-                       transposed};
+    kernel_.product = {
+        result,    weight->shape()[transposed ? 1 : 0], 1, 0, left.type.strides.back(), weight,
+        transposed};
     if (member.get<bool>("flatten")) {
       // `is_packed_product` has seen to it that this is a constant.
       kernel_.product->runs = (left.type.shape.end() - 2)->constant().value_or(1);

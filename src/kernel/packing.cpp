@@ -5,69 +5,72 @@
 #include <algorithm>
 #include <array>
 
+#include "analysis/domain.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit::kernel {
 namespace {
 
+constexpr std::size_t cache_line = 64;
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 constexpr std::size_t max_chunk_bytes = 32 * huge_page_bytes;
 
-// The rows of a panel that a transposition fills at a time, so that they stay in the L1 cache.
-constexpr std::int64_t rows_at_once = 64;
-
-template <typename T>
-void fill_panels(const T* source, bool transposed, std::int64_t columns, const Tensor& packed) {
-  const std::int64_t depth = packed.shape()[1];
-  const std::int64_t width = packed.shape()[2];
-  T* panel = static_cast<T*>(packed.data());
-  for (std::int64_t first = 0; first < columns; first += width, panel += depth * width) {
-    const std::int64_t used = std::min(width, columns - first);
-    if (used < width) {
-      std::fill_n(panel, depth * width, T{0});
-    }
-    if (!transposed) {
-      for (std::int64_t row = 0; row < depth; ++row) {
-        std::copy_n(source + row * columns + first, used, panel + row * width);
-      }
-      continue;
-    }
-    for (std::int64_t top = 0; top < depth; top += rows_at_once) {
-      const std::int64_t bottom = std::min(depth, top + rows_at_once);
-      for (std::int64_t column = 0; column < used; ++column) {
-        for (std::int64_t row = top; row < bottom; ++row) {
-          panel[row * width + column] = source[(first + column) * depth + row];
-        }
-      }
-    }
-  }
-}
-
 }  // namespace
+
+ir::Packing WeightPacker::packing_of(const ir::Weight& weight, bool transposed) const {
+  return {transposed, panel_bytes_ / size_of(ir::arithmetic_dtype(weight.dtype()))};
+}
 
 WeightPacker::Weight WeightPacker::pack(const Weight& weight, bool transposed) {
   Weight& known = packed_[{weight, transposed}];
-  if (known != nullptr) {
-    return known;
+  if (known == nullptr) {
+    known = std::make_shared<const ir::Weight>(
+        weight->packed(packing_of(*weight, transposed),
+                       [&](const auto& shape) { return allocate(weight->dtype(), shape); }));
   }
-  const Tensor& matrix = weight->tensor;
-  const std::int64_t depth = matrix.shape()[transposed ? 1 : 0];
-  const std::int64_t columns = matrix.shape()[transposed ? 0 : 1];
-  const std::int64_t width = panel_bytes_ / size_of(matrix.dtype());
-  Tensor packed = allocate(matrix.dtype(), std::array{(columns + width - 1) / width, depth, width});
-  if (matrix.dtype() == DType::f32) {
-    fill_panels(static_cast<const float*>(matrix.data()), transposed, columns, packed);
-  } else {
-    fill_panels(static_cast<const double*>(matrix.data()), transposed, columns, packed);
-  }
-  known = std::make_shared<const ir::Weight>(ir::Weight{std::move(packed), {}, {}});
   return known;
+}
+
+ir::Values WeightPacker::read_tied_tables(const ir::Function& function, Kernel& kernel) {
+  ir::Values tables;
+  for (Node& node : kernel.nodes) {
+    const ir::Value* table = node.access.tensor;
+    if (node.lookups.size() != 1 || !table->is(ir::Opcode::constant) || table->type.rank() != 2) {
+      continue;
+    }
+    const Weight& weight = table->producer->weight;
+    Lookup& lookup = node.lookups.front();
+    const auto reads_table = [&](const Node& other) { return other.access.tensor == table; };
+    if (lookup.bound == weight->shape()[0] && lookup.stride == weight->shape()[1] &&
+        std::ranges::count_if(kernel.nodes, reads_table) == 1 &&
+        is_multiplied_by(function, weight)) {
+      lookup.panel_width = packing_of(*weight, true).width;
+      for (ir::Size& stride : node.access.strides) {
+        stride = stride * lookup.panel_width;
+      }
+      tables.push_back(table);
+    }
+  }
+  return tables;
+}
+
+bool WeightPacker::is_multiplied_by(const ir::Function& function, const Weight& table) {
+  const auto [entry, added] = multiplied_.try_emplace(table);
+  const auto multiplies = [&](const ir::Operation& operation) {
+    return operation.opcode == ir::Opcode::linear && analysis::is_packed_product(operation) &&
+           operation.operands[1]->producer->weight == table;
+  };
+  if (added) {
+    entry->second = table->is_packed(packing_of(*table, true)) ||
+                    std::ranges::any_of(function.operations(), multiplies);
+  }
+  return entry->second;
 }
 
 // A model's weights lie side by side on huge pages, which spares a stream through them most of its
 // TLB misses. A program with few weights is not worth a page.
 Tensor WeightPacker::allocate(DType dtype, std::span<const std::int64_t, 3> shape) {
-  const auto bytes = static_cast<std::size_t>(shape[0] * shape[1] * panel_bytes_);
+  const auto bytes = static_cast<std::size_t>(shape[0] * shape[1] * shape[2] * size_of(dtype));
   total_bytes_ += bytes;
   if (total_bytes_ < huge_page_bytes / 4) {
     return Tensor::empty(dtype, shape);
@@ -87,7 +90,7 @@ Tensor WeightPacker::allocate(DType dtype, std::span<const std::int64_t, 3> shap
     room_ = {static_cast<std::byte*>(start), length};
   }
   Tensor tensor(dtype, room_.data(), shape, {}, chunk_);
-  room_ = room_.subspan(bytes);
+  room_ = room_.subspan(std::min(room_.size(), (bytes + cache_line - 1) / cache_line * cache_line));
   return tensor;
 }
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "ir/function.hpp"
+#include "kernel/kernel.hpp"
 
 namespace hostjit::kernel {
 
@@ -17,16 +17,22 @@ class WeightPacker {
 
   explicit WeightPacker(std::int64_t panel_bytes) : panel_bytes_(panel_bytes) {}
 
-  // `weight` is an f32 or f64 matrix, [depth, columns] or, if `transposed`, [columns, depth]. The
-  // result is [panels, depth, a panel's columns], with zeros past the last column. It is made once,
-  // and outlives the packer.
+  // A panel has as many columns as `panel_bytes` has sums.
+  ir::Packing packing_of(const ir::Weight& weight, bool transposed) const;
+  // The weight's panels, as a weight. They outlive the packer.
   Weight pack(const Weight& weight, bool transposed);
+
+  // Lets the kernel look rows up in the panels of a table that `function` also multiplies by, as a
+  // language model does, so that the table is held once. Gives those tables.
+  ir::Values read_tied_tables(const ir::Function& function, Kernel& kernel);
 
  private:
   Tensor allocate(DType dtype, std::span<const std::int64_t, 3> shape);
+  bool is_multiplied_by(const ir::Function& function, const Weight& table);
 
   std::int64_t panel_bytes_;
   std::map<std::pair<Weight, bool>, Weight> packed_;
+  std::map<Weight, bool> multiplied_;
   std::size_t total_bytes_ = 0;
   std::shared_ptr<void> chunk_;
   std::span<std::byte> room_;  // what is left of it

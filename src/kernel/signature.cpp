@@ -51,6 +51,7 @@ Signature::Signature(const Kernel& kernel) {
     write(store.accumulates ? 1 : 0);
   }
   if (kernel.product) {
+    write(static_cast<std::int64_t>(kernel.product->weight->dtype()));
     write(kernel.product->depth);
     write(kernel.product->runs);
     write_size(kernel.product->run_stride);
@@ -105,6 +106,7 @@ void Signature::write_lookups(const std::vector<Lookup>& lookups) {
     write_size(lookup.bound);
     write_size(lookup.stride);
     write(lookup.wraps ? 1 : 0);
+    write(lookup.panel_width);
   }
 }
 

@@ -157,10 +157,17 @@ class Decomposer : public Rewriter {
         is_float(dtype) && (operands[0]->type.rank() > 1 || operands[1]->type.rank() > 1);
     // cuBLAS takes halves as they are, and adds in f32.
     const bool widened = is_half(dtype) && !(target_.gpu && by_blas);
-    if (widened) {
-      for (const Value*& operand : operands) {
-        operand = value({Opcode::cast, {operand}, {{"dtype", DType::f32}}});
+    // A packed weight stays narrow in memory, and the kernel widens it.
+    const bool packs = !target_.gpu && is_half(operands[1]->type.dtype) &&
+                       analysis::is_worth_packing(*operands[1], operation.opcode == Opcode::linear);
+    for (std::size_t position = 0; position < operands.size(); ++position) {
+      const bool stays = packs && position == 1;
+      if (is_half(operands[position]->type.dtype) && (widened || !is_half(dtype)) && !stays) {
+        operands[position] = value({Opcode::cast, {operands[position]}, {{"dtype", DType::f32}}});
       }
+    }
+    if (packs) {
+      return {Opcode::cast, {value({operation.opcode, operands})}, {{"dtype", dtype}}};
     }
     const Value* left = operands[0];
     const Value* right = operands[1];

@@ -82,7 +82,7 @@ class Key {
 
 std::optional<Datum> known_value(const Value& value) {
   if (value.is(Opcode::constant)) {
-    return value.producer->weight->tensor;
+    return value.producer->weight->peek();
   }
   if (!value.immediate) {
     return std::nullopt;
@@ -221,6 +221,13 @@ class Simplifier : public Rewriter {
         !type.is_dense() || (type.is_tensor && aliases_.has_identity(*operation.result()))) {
       return nullptr;
     }
+    // Reading a weight may have to unpack it.
+    const auto is_variable = [](const Value* operand) {
+      return !operand->immediate && !operand->is(Opcode::constant) && !operand->is(Opcode::permute);
+    };
+    if (std::ranges::any_of(spec.operands, is_variable)) {
+      return nullptr;
+    }
     std::vector<Datum> operands;
     std::int64_t largest = small_constant;
     for (const Value* operand : spec.operands) {
@@ -262,8 +269,7 @@ class Simplifier : public Rewriter {
 
   const Value* constant(const Datum& datum, std::string name) {
     if (const auto* tensor = std::get_if<Tensor>(&datum)) {
-      return add({.opcode = Opcode::constant,
-                  .weight = std::make_shared<Weight>(Weight{tensor->clone()})},
+      return add({.opcode = Opcode::constant, .weight = std::make_shared<Weight>(tensor->clone())},
                  std::move(name))
           .result();
     }

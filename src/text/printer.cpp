@@ -140,9 +140,9 @@ class Printer {
 
   std::string weight(const ir::Weight& weight) const {
     const WeightPlace place =
-        place_weight_ ? place_weight_(weight) : WeightPlace{weight.file, weight.name};
+        place_weight_ ? place_weight_(weight) : WeightPlace{weight.file(), weight.name()};
     if (place.file.empty() && place.name.empty()) {
-      return values_text(weight.tensor);
+      return values_text(weight.peek());
     }
     const std::string name = "name=" + string_text(place.name);
     return place.file.empty() ? name : fmt::format("file={}, {}", string_text(place.file), name);

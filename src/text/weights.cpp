@@ -6,6 +6,17 @@
 
 #include "hostjit/error.hpp"
 
+namespace hostjit {
+
+struct WeightsAccess {
+  static std::shared_ptr<const ir::Weight> find(const Weights& store, const std::string& name) {
+    const auto found = store.entries_.find(name);
+    return found != store.entries_.end() ? found->second.weight : nullptr;
+  }
+};
+
+}  // namespace hostjit
+
 namespace hostjit::text {
 namespace {
 
@@ -46,6 +57,11 @@ std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
   if (weight != nullptr) {
     return weight;
   }
+  if (file.empty() && !options_.weights.contains(name)) {
+    if (auto shared = WeightsAccess::find(options_.store, name)) {
+      return shared;
+    }
+  }
   const NamedTensors* tensors = &options_.weights;
   std::filesystem::path path;
   if (!file.empty()) {
@@ -61,8 +77,8 @@ std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
         fmt::format("there is no tensor \"{}\" of a known dtype {}", name,
                     file.empty() ? "among the weights given" : "in " + path.string()));
   }
-  weight = std::make_shared<ir::Weight>(
-      ir::Weight{file.empty() ? found->second.clone() : found->second, path.string(), name});
+  weight = std::make_shared<ir::Weight>(file.empty() ? found->second.clone() : found->second,
+                                        path.string(), name);
   return weight;
 }
 
@@ -95,7 +111,7 @@ std::shared_ptr<const ir::Weight> inline_weight(const InlineValues& values,
     }
     element += size_of(type.dtype);
   }
-  return std::make_shared<ir::Weight>(ir::Weight{tensor});
+  return std::make_shared<ir::Weight>(tensor);
 }
 
 }  // namespace hostjit::text

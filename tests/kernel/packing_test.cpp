@@ -14,12 +14,13 @@ WeightPacker::Weight counting(std::int64_t rows, std::int64_t columns, float fir
   const Tensor tensor = Tensor::empty(DType::f32, std::array{rows, columns});
   auto* data = static_cast<float*>(tensor.data());
   std::iota(data, data + rows * columns, first);
-  return std::make_shared<const ir::Weight>(ir::Weight{tensor, {}, {}});
+  return std::make_shared<const ir::Weight>(tensor);
 }
 
 std::vector<float> elements(const WeightPacker::Weight& weight) {
-  const auto* data = static_cast<const float*>(weight->tensor.data());
-  return {data, data + weight->tensor.element_count()};
+  const Tensor dense = weight->dense();
+  const auto* data = static_cast<const float*>(dense.data());
+  return {data, data + dense.element_count()};
 }
 
 TEST_CASE("weights are packed into padded panels, once for each way round") {
@@ -30,6 +31,18 @@ TEST_CASE("weights are packed into padded panels, once for each way round") {
   CHECK(elements(packer.pack(weight, true)) ==
         std::vector<float>{1, 4, 2, 5, 3, 6, 7, 0, 8, 0, 9, 0});
   CHECK(packer.pack(weight, true) == packer.pack(weight, true));
+}
+
+TEST_CASE("a packed weight is held once, and unpacked for whoever wants its rows") {
+  for (const bool transposed : {false, true}) {
+    const auto weight = counting(67, 130, 1);
+    const std::vector<float> before = elements(weight);
+    const void* panels = WeightPacker(64).pack(weight, transposed)->dense().data();
+    CHECK(WeightPacker(64).pack(weight, transposed)->dense().data() == panels);
+    CHECK(weight->forms().size() == 1);
+    CHECK(elements(weight) == before);
+    CHECK(weight->forms().size() == 1);
+  }
 }
 
 TEST_CASE("large weights keep their values and their alignment after the packer is gone") {
@@ -43,7 +56,7 @@ TEST_CASE("large weights keep their values and their alignment after the packer 
   }
   for (const auto& [weight, packed] : pairs) {
     CHECK(elements(packed) == elements(weight));
-    CHECK(reinterpret_cast<std::uintptr_t>(packed->tensor.data()) % 64 == 0);
+    CHECK(reinterpret_cast<std::uintptr_t>(packed->dense().data()) % 64 == 0);
   }
 }
 

@@ -198,9 +198,13 @@ hostjit_status hostjit_executable_stats(const hostjit_executable* executable,
       throw ArgumentError("struct_size must be the sizeof hostjit_stats");
     }
     const Stats ours = executable_of(executable).stats();
-    const hostjit_stats all{
-        size,           ours.compile_seconds, ours.kernels, ours.allocations, ours.peak_bytes,
-        ours.live_bytes};
+    const hostjit_stats all{size,
+                            ours.compile_seconds,
+                            ours.kernels,
+                            ours.allocations,
+                            ours.peak_bytes,
+                            ours.live_bytes,
+                            ours.weight_bytes};
     std::memcpy(stats, &all, std::min(size, sizeof(all)));
   });
 }

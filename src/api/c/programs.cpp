@@ -11,6 +11,10 @@
 using namespace hostjit;
 using namespace hostjit::c;
 
+struct hostjit_weights {
+  Weights store;
+};
+
 namespace {
 
 void describe(const std::vector<Parameter>& all, std::size_t index, const char* noun,
@@ -30,12 +34,26 @@ void describe(const std::vector<Parameter>& all, std::size_t index, const char* 
 
 }  // namespace
 
+hostjit_status hostjit_weights_create(const hostjit_named_tensor* tensors, size_t count,
+                                      hostjit_weights** weights) {
+  return create(weights, [&] {
+    Weights store;
+    for (const auto& [name, tensor] : read_named(tensors, count)) {
+      store.add(name, tensor);
+    }
+    return store;
+  });
+}
+
+void hostjit_weights_free(hostjit_weights* weights) { delete weights; }
+
 hostjit_status hostjit_program_parse(const char* text, const hostjit_parse_options* options,
                                      hostjit_program** program) {
   return create(program, [&] {
     const hostjit_parse_options given = read_options(options);
     ParseOptions parsing{.entry = given.entry != nullptr ? given.entry : "",
-                         .weights = read_named(given.weights, given.weight_count)};
+                         .weights = read_named(given.weights, given.weight_count),
+                         .store = given.store != nullptr ? given.store->store : Weights()};
     if (given.file_name != nullptr) {
       parsing.file_name = given.file_name;
     }

@@ -171,6 +171,7 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
       return (is_size ? tensor.shape() : tensor.strides())[static_cast<std::size_t>(symbol.dim)];
     });
   };
+  std::vector<Tensor> held;
   std::vector<std::int64_t> words;
   for (const jit::KernelArgument& each : state_->call.arguments) {
     if (const auto* size = std::get_if<ir::Size>(&each)) {
@@ -178,10 +179,11 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
     } else if (const auto* value = std::get_if<const ir::Value*>(&each)) {
       const ir::Value* base =
           (*value)->is(ir::Opcode::permute) ? (*value)->producer->operands[0] : *value;
-      words.push_back(base->is_parameter() ? word_of(argument(base))
-                                           : word_of(base->producer->weight->tensor));
+      words.push_back(base->is_parameter()
+                          ? word_of(argument(base))
+                          : word_of(held.emplace_back(base->producer->weight->dense())));
     } else {
-      words.push_back(word_of(std::get<std::shared_ptr<const ir::Weight>>(each)->tensor));
+      words.push_back(word_of(std::get<std::shared_ptr<const ir::Weight>>(each)->dense()));
     }
   }
   words.resize(words.size() + static_cast<std::size_t>(state_->call.scratch_words));

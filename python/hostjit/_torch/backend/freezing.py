@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from hostjit import _native
 from hostjit._errors import ProgramError
 from hostjit._torch import compat, graph
 from hostjit._torch.aliasing import Aliasing
@@ -26,6 +27,8 @@ class _Record:
     watcher: weakref.ref[torch.Tensor]
     # What was frozen. A graph for one dtype, shape or device never runs with another.
     checksums: dict[object, int] = field(default_factory=dict)
+    # The native copy for each, which all graphs share.
+    copies: dict[object, _native.Weights] = field(default_factory=dict)
     # When a checksum was last found right.
     version: int = 0
 
@@ -49,14 +52,28 @@ def checksum(tensor: torch.Tensor) -> int:
 def pin(parameters: Iterable[torch.Tensor]) -> None:
     for parameter in parameters:
         record, now = _record(_pinned, parameter), checksum(parameter)
-        kind = parameter.dtype, parameter.shape, parameter.device
-        if record.checksums.setdefault(kind, now) != now:
+        if record.checksums.setdefault(_kind(parameter), now) != now:
             raise ProgramError(
                 f"a parameter of shape {list(parameter.shape)} has changed since it was frozen, "
                 "and this call would mix old and new weights: call torch.compiler.reset() after "
                 "changing them, or compile without freeze"
             )
         record.version = compat.version_of(parameter)
+
+
+def copy_of(parameter: torch.Tensor) -> _native.Weights | None:
+    """Of a pinned parameter, under the empty name."""
+    return _record(_pinned, parameter).copies.get(_kind(parameter))
+
+
+def keep_copy(parameter: torch.Tensor, store: _native.Weights, name: str) -> None:
+    copy = _native.Weights()
+    copy._share("", store, name)
+    _record(_pinned, parameter).copies[_kind(parameter)] = copy
+
+
+def _kind(parameter: torch.Tensor) -> object:
+    return parameter.dtype, parameter.shape, parameter.device
 
 
 def _record(records: dict[int, _Record], parameter: torch.Tensor) -> _Record:

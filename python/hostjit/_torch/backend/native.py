@@ -17,12 +17,17 @@ from hostjit._turns import Turns
 
 
 def compile_text(
-    text: str, weights: Mapping[str, torch.Tensor], options: _native.Options
+    text: str,
+    weights: Mapping[str, torch.Tensor],
+    options: _native.Options,
+    store: _native.Weights | None = None,
 ) -> _native.Function:
+    """`store` has the other weights, and gets these."""
     # AOTAutograd calls its compilers with fake tensors switched on.
     with compat.unset_fake_temporarily():
         on_host = {name: aligned(it.detach().resolve_neg().cpu()) for name, it in weights.items()}
-    function = _native.compile(text.encode(), b"", _options.encode_weights(on_host), options, True)
+    arrays, store = _options.encode_weights(on_host), store or _native.Weights()
+    function = _native.compile(text.encode(), b"", arrays, store, options, True)
     totals.compilations += 1
     return function
 
@@ -59,8 +64,15 @@ def shared(part: Part, *settings: Hashable) -> Callable[..., Any]:
 
 
 def _compile(part: Part, weights: Sequence[torch.Tensor] = ()) -> Callable[..., Any]:
-    frozen = dict(zip(part.frozen, weights, strict=True))
-    function = compile_text(part.text, {**part.constants, **frozen}, part.options)
+    store, new = _native.Weights(), {}
+    for name, parameter in zip(part.frozen, weights, strict=True):
+        if (copy := freezing.copy_of(parameter)) is None:
+            new[name] = parameter
+        else:
+            store._share(name, copy, "")
+    function = compile_text(part.text, {**part.constants, **new}, part.options, store)
+    for name, parameter in new.items():
+        freezing.keep_copy(parameter, store, name)
     if part.is_guarded:
         function._trust_arguments()
     writes_arguments = "inout %" in part.text

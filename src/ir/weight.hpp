@@ -1,0 +1,70 @@
+// The value of a `constant`. Its elements never change, and every function and executable that uses
+// it shares it. They are held once: row-major, or packed as a matmul reads them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "hostjit/tensor.hpp"
+
+namespace hostjit::ir {
+
+// A matrix of [K, N] or, if `transposed`, of [N, K], as [panels, K, width], with zeros past column
+// N. That only permutes it.
+struct Packing {
+  bool transposed;
+  std::int64_t width;
+
+  friend auto operator<=>(const Packing&, const Packing&) = default;
+};
+
+// Any thread may use it.
+class Weight {
+ public:
+  using Allocate = std::function<Tensor(const std::array<std::int64_t, 3>& shape)>;
+
+  // `dense` is row-major. If it has no owner, it is borrowed until `end_loan`.
+  explicit Weight(const Tensor& dense, std::string file = {}, std::string name = {});
+
+  DType dtype() const { return type_.dtype(); }
+  std::span<const std::int64_t> shape() const { return type_.shape(); }
+  std::int64_t element_count() const { return type_.element_count(); }
+  // Where it came from, if it has a name.
+  const std::string& file() const { return file_; }
+  const std::string& name() const { return name_; }
+
+  // Row-major, and unpacked anew if nobody has it so. `peek` may give borrowed memory.
+  Tensor dense() const;
+  Tensor peek() const;
+
+  // It is made once. From then on the row-major form lasts only while others hold it.
+  Tensor packed(Packing packing, const Allocate& allocate) const;
+  bool is_packed(Packing packing) const;
+
+  void end_loan() const;
+  // All that is in memory now, and not borrowed.
+  std::vector<Tensor> forms() const;
+
+ private:
+  Tensor row_major() const;
+  void own() const;
+
+  Tensor type_;
+  std::string file_;
+  std::string name_;
+
+  mutable std::mutex mutex_;
+  mutable void* dense_;
+  mutable bool is_borrowed_;
+  mutable std::shared_ptr<void> held_;
+  mutable std::weak_ptr<void> dense_owner_;
+  mutable std::map<Packing, Tensor> packed_;
+};
+
+}  // namespace hostjit::ir
