@@ -7,7 +7,7 @@
 
 #include <ctime>
 
-#include "runtime/cpu/blas.hpp"
+#include "runtime/cpu/matmul/blas.hpp"
 #include "runtime/cpu/threads.hpp"
 #include "runtime/exit.hpp"
 #include "runtime/idle_workspaces.hpp"

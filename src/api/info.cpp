@@ -4,7 +4,7 @@
 #include "hostjit/inspect.hpp"
 #include "jit/code.hpp"
 #include "passes/pipeline.hpp"
-#include "runtime/cpu/blas.hpp"
+#include "runtime/cpu/matmul/blas.hpp"
 #include "runtime/cpu/threads.hpp"
 #include "runtime/cuda/gpu.hpp"
 #include "runtime/fork.hpp"

@@ -2,7 +2,7 @@
 // attention computes with.
 #pragma once
 
-#include "runtime/cpu/attention/lanes.hpp"
+#include "runtime/cpu/vector/lanes.hpp"
 
 namespace hostjit::runtime::attention {
 

@@ -1,5 +1,5 @@
 // Matrix products by CBLAS, on the calling thread.
-#include "runtime/cpu/blas.hpp"
+#include "runtime/cpu/matmul/blas.hpp"
 
 #include <cblas.h>
 #include <omp.h>
