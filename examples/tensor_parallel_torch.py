@@ -1,4 +1,4 @@
-"""A tensor-parallel MLP block as a PyTorch module, compiled through both doors.
+"""A tensor-parallel MLP block as a PyTorch module, compiled through both front ends.
 
 torchrun --nproc-per-node 2 examples/tensor_parallel_torch.py
 """
@@ -41,9 +41,9 @@ def main() -> None:
     print(f"rank {rank} of {size} holds {len(units)} of {HIDDEN} hidden units", flush=True)
     if rank == 0:
         expected = x + Block(range(HIDDEN)).part(x)
-        for door, y in results.items():
+        for front_end, y in results.items():
             difference = (y - expected).abs().max()
-            print(f"{door}: largest difference from one process: {difference:.1e}")
+            print(f"{front_end}: largest difference from one process: {difference:.1e}")
             assert difference < 1e-4
 
 

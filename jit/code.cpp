@@ -9,8 +9,10 @@
 
 #include <stdexcept>
 #include <tuple>
+#include <utility>
 
 #include "base/log.hpp"
+#include "base/panels.hpp"
 #include "jit/cpu/cpu_kernels.hpp"
 #include "jit/gpu/gpu_kernels.hpp"
 #include "jit/host/lowering.hpp"
@@ -35,7 +37,6 @@ class Modules {
     } else {
       CpuKernels emitter(kernels, kernel_generator.machine());
       host_effort = lower_host_function(function, alloca_lowering, host, &emitter, interface);
-      emitter.finish();
       interface.kernel_count = emitter.count();
     }
 #ifndef NDEBUG
@@ -69,7 +70,12 @@ Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu
   interface_.is_observed = is_observed;
   PhaseTimer timer;
   Modules modules(function, alloca_lowering, gpu_architecture, interface_);
-  timer.lap("emit LLVM IR and pack weights");
+  timer.lap("emit LLVM IR");
+  PanelMemory memory;
+  for (const auto& [weight, dim] : std::exchange(interface_.constants, {})) {
+    interface_.weights.push_back(dim ? weight->packed(*dim, memory) : weight->dense());
+  }
+  timer.lap("pack weights");
   for (const std::string& object : make_objects(modules.host, modules.host_effort, modules.kernels,
                                                 modules.kernel_generator, threads)) {
     objects->add(llvm::MemoryBuffer::getMemBufferCopy(object));

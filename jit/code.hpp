@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,11 @@ struct Failure {
 
 // What a caller must know about the code.
 struct Interface {
-  std::vector<Tensor> weights;  // in the order of the context's table
+  // A weight, and the dimension that is cut into panels if it is read packed.
+  using Constant = std::pair<std::shared_ptr<const ir::Weight>, std::optional<int>>;
+  // In the order of the context's table. `Code` takes the constants, and gives their tensors.
+  std::vector<Constant> constants;
+  std::vector<Tensor> weights;
   std::vector<Failure> failures;
   bool is_observed = false;  // it shows each step to the caller's `Observer`
   std::size_t frame_words = 0;
@@ -40,7 +45,7 @@ struct Interface {
   };
   std::string ptx;
   std::vector<GpuKernel> gpu_kernels;  // in the order of the launcher's table
-  bool has_products = false;
+  bool has_matmuls = false;
   // What a status word reports. It holds four times a position here, plus a `KernelStatus`; a bad
   // index is the failure at that position, and a zero divisor the next.
   std::vector<Failure> kernel_failures;

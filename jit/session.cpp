@@ -20,6 +20,7 @@
 #include "jit/debug_symbols.hpp"
 #include "runtime/abi.hpp"
 #include "runtime/caller.hpp"
+#include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/sort.hpp"
 
 namespace hostjit::jit {
@@ -43,6 +44,11 @@ orc::JITTargetMachineBuilder host_target() {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
   orc::JITTargetMachineBuilder target = check(orc::JITTargetMachineBuilder::detectHost());
+  if (const runtime::Isa isa = runtime::isa(); isa != runtime::processor_isa()) {
+    // By `Isa`; none is lowered to the last.
+    constexpr std::array processors{"x86-64", "x86-64-v3", "x86-64-v4", "cascadelake"};
+    target.setCPU(processors.at(static_cast<std::size_t>(isa))).setFeatures("");
+  }
   target.setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
   return target;
 }
@@ -96,8 +102,7 @@ struct Session {
           llvm::JITSymbolFlags::Exported | llvm::JITSymbolFlags::Callable};
     };
     define("hostjit_parallel_for", runtime::hostjit_parallel_for);
-    define("hostjit_matmul_f32", runtime::hostjit_matmul_f32);
-    define("hostjit_matmul_f64", runtime::hostjit_matmul_f64);
+    define("hostjit_matmul", runtime::hostjit_matmul);
     define("hostjit_argsort", runtime::hostjit_argsort);
     define("hostjit_attention", runtime::hostjit_attention);
     define("hostjit_arena", runtime::hostjit_arena);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: gpu_check.sh [--rehearse [PYTHON [ARGS…]]]
-# Builds dist/hostjit-gpu-check.tar.gz. A rehearsal unpacks it elsewhere and runs it on the stand-in
+# Builds dist/hostjit-gpu-check.tar.gz. A rehearsal unpacks it elsewhere and runs it on the emulator
 # driver, with PYTHON (3.12 with PyTorch; by default a new environment) and ARGS for check.py.
 set -euo pipefail
 cd "$(dirname "$0")/.."

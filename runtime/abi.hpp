@@ -2,6 +2,7 @@
 // code reaches by symbol. Compiled code holds no address of its own.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "runtime/cuda/abi.hpp"
@@ -17,12 +18,45 @@ struct Block;  // a counted heap buffer; null stands for memory that is not the 
 enum KernelStatus : std::int32_t {
   index_out_of_range = 1,
   division_by_zero = 2,
+  out_of_memory = 4,
 };
 
 // Computes the work items [begin, end). `arguments` holds pointers, integers and the bits of
 // doubles.
 using Kernel = std::int32_t (*)(const std::int64_t* arguments, std::int64_t begin,
                                 std::int64_t end);
+
+// Does the rest of a kernel with the sums of a matmul: its rows [top, end), numbered through all
+// axes but the last, and `width` columns. `pitch` counts the elements between rows of `sums`.
+using Epilogue = std::int32_t (*)(const std::int64_t* arguments, std::int64_t top, std::int64_t end,
+                                  std::int64_t first_column, std::int64_t width, const void* sums,
+                                  std::int64_t pitch);
+
+// c = a b. Each field is a word, and strides count elements. `rank` axes follow, along which the
+// rows and batches lie, and then the arguments of the epilogue.
+struct Matmul {
+  struct Axis {
+    std::int64_t extent;
+    std::int64_t a_stride;
+    std::int64_t b_stride;
+  };
+
+  std::byte* a;  // `f64` if b is, else `f32`
+  std::byte* b;
+  std::byte* c;  // if there is no epilogue: row-major, with rows of whole panels
+  std::int64_t b_dtype;
+  std::int64_t method;
+  std::int64_t is_packed;
+  std::int64_t columns;
+  std::int64_t terms;
+  std::int64_t run;  // a row of a is runs of this many terms
+  std::int64_t a_term_stride;
+  std::int64_t a_run_stride;
+  std::int64_t b_term_stride;
+  std::int64_t b_column_stride;
+  std::int64_t epilogue_work;  // for each element
+  std::int64_t rank;
+};
 
 // Work of fewer units than this stays on the calling thread. A unit is about one f32 addition on
 // one element in cache, 0.1 ns. Fork and join measured 1.3 us; two threads win from 50,000 units.
@@ -84,15 +118,12 @@ void hostjit_pass_turn(Context* context);
 std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::int64_t* arguments,
                                   std::int64_t items, std::int64_t work_per_item);
 
-// C = A B over a batch, for any strides. `arguments` is A, B, C; m, n, k; the row and column
-// strides of A, B and C; the number of batch dimensions; and for each its size and its stride in A,
-// B and C. Returns nonzero if there is no memory to repack an operand.
-std::int32_t hostjit_matmul_f32(Context* context, const std::int64_t* arguments);
-std::int32_t hostjit_matmul_f64(Context* context, const std::int64_t* arguments);
+// Returns a `KernelStatus`.
+std::int32_t hostjit_matmul(Context* context, const Matmul* matmul, Epilogue epilogue);
 
 // `arguments` is the numbers of queries and of keys; the widths of a key and of a value; whether it
 // is causal; whether it has a scale, and its bits; for each of the queries, keys, values, mask and
-// result its data, `attention::Element`, and row and column strides; the number of batch
+// result its data, `DType`, and row and column strides; the number of batch
 // dimensions; and for each its size and its five strides.
 void hostjit_attention(Context* context, const std::int64_t* arguments);
 

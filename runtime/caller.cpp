@@ -42,8 +42,9 @@ std::int32_t hostjit_poll(Context* context, Place place) {
 
 std::int32_t hostjit_observe(Context* context, std::int64_t operation, const std::int64_t* words) {
   return ask(*context, [&](Caller& caller) {
-    words == nullptr ? caller.observer->start(*context)
-                     : caller.observer->end(*context, static_cast<std::uint32_t>(operation), words);
+    const auto id = static_cast<std::uint32_t>(operation);
+    words == nullptr ? caller.observer->start(*context, id)
+                     : caller.observer->end(*context, id, words);
   });
 }
 

@@ -38,7 +38,8 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  virtual void start(Context& context) = 0;
+  // On a GPU, a matmul and its epilogue are one step, which starts at one and ends at the other.
+  virtual void start(Context& context, std::uint32_t operation) = 0;
   // `words` has each tensor that the operation has made or written, as the entry point takes one.
   virtual void end(Context& context, std::uint32_t operation, const std::int64_t* words) = 0;
 };

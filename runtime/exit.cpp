@@ -49,7 +49,7 @@ void begin_exit() {
 // LLVM makes some statics when it first needs them, and they go before any handler that was
 // registered earlier. Only the destructors of the exiting thread's own variables are sure to come
 // first, and the main thread's run at no other time.
-bool watch_main_thread() {
+bool watch_main_thread() noexcept {
   struct Watch {
     ~Watch() { begin_exit(); }
   };

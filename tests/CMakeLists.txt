@@ -27,14 +27,23 @@ hostjit_tests(interp hostjit_interp hostjit_text)
 hostjit_tests(passes hostjit_passes hostjit_text)
 hostjit_tests(kernel hostjit_kernel hostjit_text)
 hostjit_tests(runtime hostjit_runtime)
-# It passes vectors that are wider than its instruction set, between its own functions only.
-set_source_files_properties(runtime/attention_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+# They pass vectors that are wider than their instruction set, between their own functions only.
+set_source_files_properties(runtime/attention_test.cpp runtime/tiles_test.cpp
+  PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 hostjit_tests(jit hostjit_api)
 hostjit_tests(jit/kernels hostjit_jit hostjit_interp hostjit_text hostjit::llvm)
 hostjit_tests(jit/gpu hostjit_jit hostjit_passes hostjit_text hostjit::llvm)
 hostjit_tests(api hostjit Threads::Threads)
 hostjit_tests(api/no_memory hostjit)
 hostjit_tests(embedding hostjit Threads::Threads)
+# The kernels again, at each level that the processor has. The levels above these have no code of their own.
+foreach(isa baseline avx2 avx512)
+  foreach(folder runtime jit)
+    add_test(NAME ${folder}_${isa} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${folder}_${isa} PROPERTIES
+      ENVIRONMENT HOSTJIT_ISA=${isa} SKIP_REGULAR_EXPRESSION "but this processor has only")
+  endforeach()
+endforeach()
 add_subdirectory(random)
 add_subdirectory(cuda)
 

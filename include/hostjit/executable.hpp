@@ -31,9 +31,9 @@ enum class Engine : std::uint8_t { jit, interp };
 enum class AllocaLowering : std::uint8_t { automatic, hoist, stacksave };
 
 struct CudaOptions {
-  // Replay repeated stretches of launches as CUDA graphs.
+  // Replay repeated segments of launches as CUDA graphs.
   bool graphs = true;
-  // Let cuBLAS round the operands of `f32` products to TF32.
+  // Let cuBLAS round the operands of `f32` matmuls to TF32.
   bool tf32 = false;
   // Wait for the stream at the end of each call, so that the call itself reports a bad index.
   bool checked = false;
@@ -57,7 +57,7 @@ struct Options {
   CudaOptions cuda;
   // The most iterations of a `stream_for` in flight. 0: one for each thread, or two on a GPU.
   int streams = 0;
-  // Above 1, splits chains of products and collectives into a `stream_for` of that many parts.
+  // Above 1, splits chains of matmuls and collectives into a `stream_for` of that many parts.
   int split = 0;
   // What the program's `call`s and `launch`es run, by their declared names without the `@`.
   std::map<std::string, ExternalFunction, std::less<>> functions;

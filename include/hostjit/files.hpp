@@ -1,4 +1,4 @@
-// Saving a program together with data of the caller's. `Program::save` and `load` do without.
+// Saving a program together with data of the caller's, and checking a saved one.
 #pragma once
 
 #include <filesystem>
@@ -19,10 +19,12 @@ struct Attachments {
   std::map<std::string, Tensor, std::less<>> tensors;
 };
 
-// Both throw `ProgramError`.
+// These throw `ProgramError`.
 HOSTJIT_API void save(const Program& program, const std::filesystem::path& path,
                       const Attachments& attachments);
 HOSTJIT_API Program load(const std::filesystem::path& path, const std::string& entry,
                          Attachments& attachments);
+// Reads a saved program's weights through, which `load` does not, and compares their checksum.
+HOSTJIT_API void verify(const std::filesystem::path& path);
 
 }  // namespace hostjit

@@ -96,6 +96,8 @@ hostjit_status hostjit_program_parse(const char* text, const hostjit_parse_optio
                                      hostjit_program** program);
 /* Maps the weights rather than read them. `entry` may be null. */
 hostjit_status hostjit_program_load(const char* path, const char* entry, hostjit_program** program);
+/* Reads the weights of a saved program through, and compares their checksum. */
+hostjit_status hostjit_program_verify(const char* path);
 hostjit_status hostjit_program_save(const hostjit_program* program, const char* path);
 /* Takes constant time, and shares the weights. */
 hostjit_status hostjit_program_copy(const hostjit_program* program, hostjit_program** copy);
@@ -177,7 +179,7 @@ typedef struct {
   const char* device;   /* "cpu", which is the default, "cuda" or "cuda:1" */
   bool interpret;       /* use the reference interpreter */
   bool no_graphs;       /* on a GPU: never replay launches as CUDA graphs */
-  bool tf32;            /* on a GPU: cuBLAS may round the operands of f32 products */
+  bool tf32;            /* on a GPU: cuBLAS may round the operands of f32 matmuls */
   bool checked;         /* on a GPU: wait at the end of each call, to report a bad index there */
   int32_t threads;      /* the most for one call; 0 for the process's share of the machine */
   int64_t memory_limit; /* bytes of one call's temporaries and results; 0 for no limit */

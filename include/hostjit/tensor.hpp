@@ -17,6 +17,40 @@ namespace hostjit {
 
 enum class DType : std::uint8_t { f32, f64, f16, bf16, i8, u8, i32, i64, boolean };
 
+namespace detail {
+
+struct DTypeInfo {
+  std::string_view name;
+  std::int64_t bytes;
+  std::uint8_t dlpack_code;
+  std::string_view safetensors_name;
+};
+
+// In the order of `DType`.
+inline constexpr std::array<DTypeInfo, 9> dtypes{{{"f32", 4, 2, "F32"},
+                                                  {"f64", 8, 2, "F64"},
+                                                  {"f16", 2, 2, "F16"},
+                                                  {"bf16", 2, 4, "BF16"},
+                                                  {"i8", 1, 0, "I8"},
+                                                  {"u8", 1, 1, "U8"},
+                                                  {"i32", 4, 0, "I32"},
+                                                  {"i64", 8, 0, "I64"},
+                                                  {"bool", 1, 6, "BOOL"}}};
+
+constexpr const DTypeInfo& info(DType dtype) { return dtypes[static_cast<std::size_t>(dtype)]; }
+
+template <typename Predicate>
+constexpr std::optional<DType> find_dtype(const Predicate& matches) {
+  for (std::size_t number = 0; number < dtypes.size(); ++number) {
+    if (matches(dtypes[number])) {
+      return static_cast<DType>(number);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace detail
+
 // The dtype's name in IR text, such as "f32" or "bool".
 HOSTJIT_API std::string_view name_of(DType dtype);
 HOSTJIT_API std::optional<DType> dtype_named(std::string_view name);

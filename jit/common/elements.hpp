@@ -27,7 +27,7 @@ llvm::Value* emit_cast(llvm::IRBuilder<>& builder, llvm::Value* value, DType fro
 
 struct ElementOperation {
   ir::Opcode opcode;
-  DType dtype;           // of the operands; only `where` and `copy` take halves
+  DType dtype;           // of the operands; only `where` and `copy` take 16-bit floats
   bool variant = false;  // of `gelu`, the tanh form; of `exp`, for operands that are not positive
 };
 

@@ -5,12 +5,8 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/Target/TargetMachine.h>
 
-#include <chrono>
-#include <unordered_map>
-
-#include "base/log.hpp"
 #include "jit/cpu/loop_nest.hpp"
-#include "kernel/packing.hpp"
+#include "runtime/cpu/matmul/method.hpp"
 
 namespace hostjit::jit {
 namespace {
@@ -35,81 +31,91 @@ kernel::CpuTarget describe(const llvm::TargetMachine& machine) {
   return {};
 }
 
+llvm::Function* new_function(llvm::Module& module, const kernel::CpuTarget& target,
+                             const kernel::Kernel& kernel, const std::string& name) {
+  llvm::Type* word = llvm::Type::getInt64Ty(module.getContext());
+  llvm::Type* pointer = llvm::PointerType::getUnqual(module.getContext());
+  const std::array parameters{pointer, word, word, word, word, pointer, word};
+  auto* type =
+      llvm::FunctionType::get(llvm::Type::getInt32Ty(module.getContext()),
+                              llvm::ArrayRef(parameters).take_front(kernel.matmul ? 7 : 3), false);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
+  function->setDoesNotThrow();
+  // Without these, LLVM splits 512-bit vectors on the processors that it tunes for 256.
+  const std::string bits = std::to_string(8 * target.vector_bytes);
+  function->addFnAttr("min-legal-vector-width", bits);
+  function->addFnAttr("prefer-vector-width", bits);
+  return function;
+}
+
+// Whether a matmul's sums can be made where they belong, with no epilogue.
+bool sums_in_place(const kernel::Kernel& kernel) {
+  const std::int64_t columns = kernel.extents.back().constant().value_or(1);
+  return kernel.matmul && kernel.nodes.size() == 1 && kernel.stores.size() == 1 &&
+         columns % 16 == 0 &&
+         kernel.stores[0].access.strides == ir::Type::dense(DType::f32, kernel.extents).strides;
+}
+
+// The fields of a `runtime::Matmul`, and its axes, of which there is at least one.
+std::vector<kernel::Argument> matmul_words(const kernel::Kernel& kernel,
+                                           const kernel::Matmul& matmul, ir::Size epilogue_work) {
+  const auto rank = static_cast<std::int64_t>(kernel.kept_count - 1);
+  std::vector<kernel::Argument> words{matmul.a.tensor, matmul.b.tensor,
+                                      kernel.stores[0].access.tensor};
+  const auto append = [&](std::initializer_list<ir::Size> sizes) {
+    words.insert(words.end(), sizes.begin(), sizes.end());
+  };
+  append({static_cast<std::int64_t>(matmul.b.tensor->type.dtype),
+          static_cast<std::int64_t>(runtime::matmul::method_named(matmul.method)),
+          matmul.b.tensor->is(ir::Opcode::pack) ? 1 : 0, kernel.extents.back(), matmul.terms,
+          matmul.run, matmul.a_term_stride, matmul.a_run_stride, matmul.b_term_stride,
+          matmul.b.strides.back(), epilogue_work, std::max<std::int64_t>(rank, 1)});
+  for (kernel::Axis axis = 0; axis + 1 < kernel.kept_count; ++axis) {
+    append({kernel.extents[axis], matmul.a.strides[axis], matmul.b.strides[axis]});
+  }
+  if (rank == 0) {
+    append({1, 0, 0});
+  }
+  return words;
+}
+
 }  // namespace
 
-class CpuKernels::State {
- public:
-  State(llvm::Module& module, const llvm::TargetMachine& machine)
-      : module_(module),
-        target_(describe(machine)),
-        tiles_(module, target_),
-        packer_(panel_bytes(target_)) {}
-
-  KernelCall add(const ir::Function& function, const ir::Operation& operation) {
-    kernel::Kernel kernel = kernel::lower(function, operation);
-    const ir::Values tables = packer_.read_tied_tables(function, kernel);
-    const kernel::CpuSchedule schedule = kernel::schedule_for_cpu(kernel, target_);
-    const kernel::Signature signature(kernel);
-    auto known = symbols_.find(signature.key());
-    if (known == symbols_.end()) {
-      known = symbols_.emplace(signature.key(), emit(kernel, schedule, signature)).first;
-    }
-    KernelCall call{known->second,          signature.arguments(), schedule.items,
-                    schedule.work_per_item, kernel.may_fail(),     schedule.scratch_words};
-    const auto start = std::chrono::steady_clock::now();
-    if (kernel.product) {
-      call.arguments[signature.slot(kernel.product->weight)] =
-          packer_.pack(kernel.product->weight, kernel.product->transposed);
-    }
-    for (const ir::Value* table : tables) {
-      call.arguments[signature.slot(table)] = packer_.pack(table->producer->weight, true);
-    }
-    packing_time_ += std::chrono::steady_clock::now() - start;
-    return call;
-  }
-
-  std::int64_t count() const { return static_cast<std::int64_t>(symbols_.size()); }
-  std::chrono::nanoseconds packing_time() const { return packing_time_; }
-
- private:
-  std::string emit(const kernel::Kernel& kernel, const kernel::CpuSchedule& schedule,
-                   const kernel::Signature& signature) {
-    llvm::LLVMContext& context = module_.getContext();
-    llvm::Type* word = llvm::Type::getInt64Ty(context);
-    auto* type =
-        llvm::FunctionType::get(llvm::Type::getInt32Ty(context),
-                                {llvm::PointerType::getUnqual(context), word, word}, false);
-    std::string symbol = fmt::format("kernel{}_{}", count(), kernel::summarize(kernel));
-    KernelFrame frame(*new_kernel_function(module_, target_, type, symbol), kernel, schedule,
-                      signature, target_);
-    emit_loop_nest(frame, tiles_);
-    return symbol;
-  }
-
-  llvm::Module& module_;
-  kernel::CpuTarget target_;
-  MatmulTiles tiles_;
-  kernel::WeightPacker packer_;
-  std::chrono::nanoseconds packing_time_{};
-  std::unordered_map<std::string, std::string> symbols_;  // by structure
-};
-
 CpuKernels::CpuKernels(llvm::Module& module, const llvm::TargetMachine& machine)
-    : state_(std::make_unique<State>(module, machine)) {}
-
-CpuKernels::~CpuKernels() = default;
+    : module_(module), target_(describe(machine)) {}
 
 KernelCall CpuKernels::add(const ir::Function& function, const ir::Operation& operation) {
   try {
-    return state_->add(function, operation);
+    return add(kernel::lower(function, operation));
   } catch (const ir::SizeError& error) {
     function.fail(operation.location, error.what());
   }
 }
 
-std::int64_t CpuKernels::count() const { return state_->count(); }
-
-// Kernels are emitted in the form that code generation wants.
-void CpuKernels::finish() { log_time("pack weights", state_->packing_time()); }
+KernelCall CpuKernels::add(const kernel::Kernel& kernel) {
+  const kernel::CpuSchedule schedule = kernel::schedule_for_cpu(kernel, target_);
+  KernelCall call{.items = schedule.items,
+                  .work_per_item = schedule.work_per_item,
+                  .may_fail = kernel.may_fail(),
+                  .scratch_words = schedule.scratch_words,
+                  .is_matmul = kernel.matmul.has_value()};
+  if (kernel.matmul) {
+    call.arguments = matmul_words(kernel, *kernel.matmul, schedule.work_per_item);
+  }
+  if (sums_in_place(kernel)) {
+    return call;
+  }
+  const kernel::Signature signature(kernel);
+  std::string& symbol = symbols_[signature.key()];
+  if (symbol.empty()) {
+    symbol = fmt::format("kernel{}_{}", count() - 1, kernel::summarize(kernel));
+    KernelFrame frame(*new_function(module_, target_, kernel, symbol), kernel, schedule, signature,
+                      target_);
+    emit_loop_nest(frame);
+  }
+  call.symbol = symbol;
+  std::ranges::copy(signature.arguments(), std::back_inserter(call.arguments));
+  return call;
+}
 
 }  // namespace hostjit::jit

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
-#include <variant>
+#include <unordered_map>
 #include <vector>
 
-#include "ir/function.hpp"
+#include "kernel/cpu_schedule.hpp"
 
 namespace llvm {
 class Module;
@@ -16,40 +15,37 @@ class TargetMachine;
 
 namespace hostjit::jit {
 
-// One word of a kernel's argument block: a tensor's data pointer or a scalar (an `i64`, the bits of
-// an `f64`, or 0 or 1); a size; or the address of a packed weight.
-using KernelArgument = std::variant<const ir::Value*, ir::Size, std::shared_ptr<const ir::Weight>>;
-
 // How the host code runs an operation.
 struct KernelCall {
-  std::string symbol;  // a `runtime::Kernel`
-  std::vector<KernelArgument> arguments;
+  std::string symbol;  // a `runtime::Kernel`; for a matmul an `Epilogue`, or empty if it needs none
+  std::vector<kernel::Argument>
+      arguments;   // for a matmul, a `runtime::Matmul` and all that follows it
   ir::Size items;  // may be zero when run
   ir::Size work_per_item;
   bool may_fail = false;
   // Writable words that must follow the arguments, of which the first is zero.
   std::int64_t scratch_words = 0;
+  bool is_matmul = false;
 };
 
 class CpuKernels {
  public:
   CpuKernels(llvm::Module& module, const llvm::TargetMachine& machine);
-  ~CpuKernels();
 
   // `operation` has destinations, and is `fused` or a lone kernel operation. Equal kernels are
-  // emitted once, and each weight is packed once. A destination may be the very memory of an
-  // operand that is read at the same indices; otherwise the two do not overlap.
+  // emitted once. A destination may be the very memory of an operand that is read at the same
+  // indices; otherwise the two do not overlap.
   KernelCall add(const ir::Function& function, const ir::Operation& operation);
 
   // The number of distinct kernels.
-  std::int64_t count() const;
-
-  // Runs whatever IR passes the kernels need before code generation.
-  void finish();
+  std::int64_t count() const { return std::ssize(symbols_); }
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  KernelCall add(const kernel::Kernel& kernel);
+
+  llvm::Module& module_;
+  kernel::CpuTarget target_;
+  std::unordered_map<std::string, std::string> symbols_;  // by structure
 };
 
 }  // namespace hostjit::jit

@@ -16,7 +16,8 @@ namespace hostjit::jit {
 
 class KernelFrame {
  public:
-  // `function` is an empty `runtime::Kernel`. The builder starts where there is work to do.
+  // `function` is an empty `runtime::Kernel` or `Epilogue`. The builder starts where there is work
+  // to do.
   KernelFrame(llvm::Function& function, const kernel::Kernel& kernel,
               const kernel::CpuSchedule& schedule, const kernel::Signature& signature,
               const kernel::CpuTarget& target);
@@ -34,7 +35,6 @@ class KernelFrame {
   Carried first_extents(std::size_t count);
   // The words that follow the arguments, if the schedule asks for any.
   llvm::Value* scratch();
-  llvm::Value* stack_buffer(std::int64_t bytes);
 
   // Gives an axis its index, from here on. That of the vector axis is the first lane's.
   void bind(kernel::Axis axis, llvm::Value* index);
@@ -79,6 +79,7 @@ class KernelFrame {
   llvm::Value* load_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* stride,
                           std::int64_t count);
   void store_pieces(llvm::Value* vector, llvm::Value* place, std::int64_t count);
+  llvm::Value* stack_buffer(std::int64_t bytes);
   llvm::Value* staging_buffer();
   void copy_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* from_stride, llvm::Value* to,
                   llvm::Value* to_stride);

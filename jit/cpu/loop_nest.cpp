@@ -7,7 +7,6 @@
 #include "jit/common/elements.hpp"
 #include "jit/cpu/chunks.hpp"
 #include "jit/cpu/lookups.hpp"
-#include "jit/cpu/product_blocks.hpp"
 #include "jit/cpu/reductions.hpp"
 
 namespace hostjit::jit {
@@ -31,9 +30,9 @@ class LoopNest {
     std::iota(all_nodes_.begin(), all_nodes_.end(), NodeId{0});
   }
 
-  void emit(MatmulTiles& tiles) {
+  void emit() {
     if (schedule_.items != 0) {
-      emit_items(tiles);
+      emit_items();
     }
     builder_.CreateRet(builder_.getInt32(0));
   }
@@ -45,10 +44,10 @@ class LoopNest {
     std::vector<Value*> values;  // by node; null if not computed
   };
 
-  void emit_items(MatmulTiles& tiles) {
+  void emit_items() {
     compute(all_nodes_);
-    if (kernel_.product) {
-      emit_product_items(*kernel_.product, tiles);
+    if (kernel_.matmul) {
+      emit_epilogue(*kernel_.matmul);
     } else if (schedule_.chunk_size != 0) {
       emit_chunk_items(schedule_.passes.front());
     } else if (kernel_.rows_are_contiguous) {
@@ -155,22 +154,24 @@ class LoopNest {
     compute(all_nodes_);
   }
 
-  void emit_product_items(const kernel::Product& product, MatmulTiles& tiles) {
+  // Of a `runtime::Epilogue`, whose items are rows.
+  void emit_epilogue(const kernel::Matmul& matmul) {
     const Axis column_axis = kernel_.kept_count - 1;
-    llvm::Type* element = memory_type(builder_.getContext(), kernel_.nodes[product.node].dtype);
-    for_each_product_block(frame_, tiles, [&](const ProductBlock& block) {
-      Value* end = add_indices(builder_, block.top, block.height);
-      for_each_row(column_axis, block.top, end, [&](Value* row) {
-        Value* offset = multiply_indices(builder_, builder_.CreateSub(row, block.top),
-                                         number(kernel::group_bytes));
-        Value* sums = builder_.CreatePtrAdd(block.sums, offset);
-        emit_loop(builder_, {number(0), block.width, schedule_.lanes}, [&](Value* column) {
-          bind(column_axis, add_indices(builder_, block.first_column, column));
-          scope_.values[product.node] =
-              builder_.CreateAlignedLoad(schedule_.lanes > 1 ? frame_.vector_of(element) : element,
-                                         builder_.CreateGEP(element, sums, column), llvm::Align(1));
-          emit_point();
-        });
+    llvm::Type* element = memory_type(builder_.getContext(), kernel_.nodes[matmul.node].dtype);
+    const llvm::Function& function = *builder_.GetInsertBlock()->getParent();
+    Value* first_column = function.getArg(3);
+    Value* width = function.getArg(4);
+    Value* pitch = function.getArg(6);
+    for_each_row(column_axis, frame_.first_item(), frame_.end_item(), [&](Value* row) {
+      Value* sums = builder_.CreateGEP(
+          element, function.getArg(5),
+          builder_.CreateMul(builder_.CreateSub(row, frame_.first_item()), pitch));
+      emit_loop(builder_, {number(0), width, schedule_.lanes}, [&](Value* column) {
+        bind(column_axis, add_indices(builder_, first_column, column));
+        scope_.values[matmul.node] =
+            builder_.CreateAlignedLoad(schedule_.lanes > 1 ? frame_.vector_of(element) : element,
+                                       builder_.CreateGEP(element, sums, column), llvm::Align(1));
+        emit_point();
       });
     });
   }
@@ -388,6 +389,6 @@ class LoopNest {
 
 }  // namespace
 
-void emit_loop_nest(KernelFrame& frame, MatmulTiles& tiles) { LoopNest(frame).emit(tiles); }
+void emit_loop_nest(KernelFrame& frame) { LoopNest(frame).emit(); }
 
 }  // namespace hostjit::jit

@@ -3,10 +3,9 @@
 #pragma once
 
 #include "jit/cpu/frame.hpp"
-#include "jit/cpu/matmul_tiles.hpp"
 
 namespace hostjit::jit {
 
-void emit_loop_nest(KernelFrame& frame, MatmulTiles& tiles);
+void emit_loop_nest(KernelFrame& frame);
 
 }  // namespace hostjit::jit

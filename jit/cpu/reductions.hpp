@@ -6,11 +6,6 @@
 
 namespace hostjit::jit {
 
-// The state that changes no other, and two states put together, for every target.
-Carried neutral_state(llvm::IRBuilder<>& builder, kernel::Reduction reduction, DType dtype);
-Carried combine_states(llvm::IRBuilder<>& builder, kernel::Reduction reduction, DType dtype,
-                       const Carried& state, const Carried& next);
-
 // The state of a reduction has one value for each of its operands, in every lane.
 class Reducer {
  public:

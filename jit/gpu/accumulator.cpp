@@ -1,7 +1,7 @@
 #include "jit/gpu/accumulator.hpp"
 
 #include "jit/common/elements.hpp"
-#include "jit/cpu/reductions.hpp"
+#include "jit/common/states.hpp"
 
 namespace hostjit::jit::gpu {
 

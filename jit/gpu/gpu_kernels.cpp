@@ -61,8 +61,8 @@ class GpuKernels::State {
       return {add_lane0(function, operation)};
     }
     const kernel::Kernel kernel = kernel::lower(function, operation);
-    if (kernel.product) {
-      function.fail(operation.location, "a GPU kernel cannot hold a matrix product");
+    if (kernel.matmul) {
+      function.fail(operation.location, "a GPU kernel cannot hold a matmul");
     }
     const kernel::Signature signature(kernel);
     std::vector<GpuPlan> plans;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ir/function.hpp"
-#include "jit/cpu/cpu_kernels.hpp"
+#include "kernel/kernel.hpp"
 
 namespace hostjit::jit {
 
@@ -21,7 +21,7 @@ namespace hostjit::jit {
 // word is still zero, stores there the code plus the `runtime::KernelStatus`.
 struct GpuLaunch {
   std::size_t kernel = 0;  // its position in `GpuKernels::names()`
-  std::vector<KernelArgument> arguments;
+  std::vector<kernel::Argument> arguments;
   // Grids and blocks have one dimension. No block is launched if this is zero. The host launches
   // at most 2^31 - 1, so a kernel that might be given more strides over its work.
   ir::Size blocks;
@@ -46,7 +46,7 @@ class GpuKernels {
   explicit GpuKernels(int architecture);
   ~GpuKernels();
 
-  // As `CpuKernels::add`, but `operation` holds no matrix product. The host code takes the first
+  // As `CpuKernels::add`, but `operation` holds no matmul. The host code takes the first
   // plan whose conditions hold; the last has none. Throws a `ProgramError` at the operation's
   // place if it has no GPU lowering.
   std::vector<GpuPlan> add(const ir::Function& function, const ir::Operation& operation);

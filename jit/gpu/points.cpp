@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "jit/common/elements.hpp"
-#include "jit/cpu/reductions.hpp"
+#include "jit/common/states.hpp"
 #include "kernel/gpu_passes.hpp"
 
 namespace hostjit::jit::gpu {
@@ -244,7 +244,7 @@ Value* Points::evaluate_lane(const Point& point, const Node& node, std::size_t l
           .back();
     }
     default:
-      throw std::logic_error("a GPU kernel was given a product");
+      throw std::logic_error("a GPU kernel was given a matmul");
   }
 }
 

@@ -4,32 +4,8 @@
 #include <bit>
 
 #include "kernel/attention.hpp"
-#include "runtime/cpu/attention/head.hpp"
 
 namespace hostjit::jit::host {
-namespace {
-
-using runtime::attention::Element;
-
-Element element_of(const ir::Value* tensor) {
-  if (tensor == nullptr) {
-    return Element::absent;
-  }
-  switch (tensor->type.dtype) {
-    case DType::f64:
-      return Element::f64;
-    case DType::f16:
-      return Element::f16;
-    case DType::bf16:
-      return Element::bf16;
-    case DType::boolean:
-      return Element::boolean;
-    default:
-      return Element::f32;
-  }
-}
-
-}  // namespace
 
 void call_attention(Emitter& emitter, const ir::Operation& operation) {
   const kernel::Attention attention(operation);
@@ -46,8 +22,8 @@ void call_attention(Emitter& emitter, const ir::Operation& operation) {
   words.push_back(emitter.integer(std::bit_cast<std::int64_t>(attention.scale.value_or(0))));
   for (const kernel::Attention::Matrices* each : all) {
     words.push_back(each->tensor != nullptr ? emitter.data(*each->tensor) : emitter.integer(0));
-    add({static_cast<std::int64_t>(element_of(each->tensor)), each->row_stride,
-         each->column_stride});
+    add({static_cast<std::int64_t>(each->tensor != nullptr ? each->tensor->type.dtype : DType::f32),
+         each->row_stride, each->column_stride});
   }
   add({std::ssize(attention.batch)});
   for (std::size_t dim = 0; dim < attention.batch.size(); ++dim) {

@@ -1,4 +1,4 @@
-// Host code for the operations that call out: kernels, BLAS, and the runtime's rule for views.
+// Host code for the operations that call out: kernels, and the runtime's rule for views.
 #pragma once
 
 #include "jit/cpu/cpu_kernels.hpp"
@@ -6,15 +6,12 @@
 
 namespace hostjit::jit::host {
 
-llvm::Value* word_of(Emitter& emitter, const KernelArgument& argument);
+llvm::Value* word_of(Emitter& emitter, const kernel::Argument& argument);
 // How a kernel's status is reported, if the operation can give it.
 std::optional<Failure> failure_for(const ir::Function& function, const ir::Operation& operation,
                                    runtime::KernelStatus status);
-// The arguments of `hostjit_matmul_f32`.
-Words matmul_words(Emitter& emitter, const ir::Operation& operation);
 
 void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelCall& call);
-void call_matmul(Emitter& emitter, const ir::Operation& operation);
 
 struct ViewStrides {
   llvm::Value* exist;

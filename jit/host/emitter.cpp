@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::size_t undefined = -1;
 
+bool is_weight(const ir::Value& tensor) {
+  return tensor.is(ir::Opcode::constant) || tensor.is(ir::Opcode::pack);
+}
+
 llvm::FunctionType* type_of_call(llvm::Type* result, const Words& arguments) {
   std::vector<llvm::Type*> types;
   types.reserve(arguments.size());
@@ -172,15 +176,26 @@ llvm::Value* Emitter::scalar(const ir::Value& value) {
 }
 
 llvm::Value* Emitter::data(const ir::Value& tensor) {
-  return tensor.is(ir::Opcode::constant) ? weight(tensor.producer->weight)
-                                         : kept(words_[tensor.id]);
+  if (!is_weight(tensor)) {
+    return kept(words_[tensor.id]);
+  }
+  const ir::Operation& made = *tensor.producer;
+  const Interface::Constant constant =
+      made.weight != nullptr
+          ? Interface::Constant{made.weight, std::nullopt}
+          : Interface::Constant{made.operands[0]->producer->weight, made.dims[0]};
+  const auto [entry, added] = constants_.try_emplace(constant, interface_.constants.size());
+  if (added) {
+    interface_.constants.push_back(constant);
+  }
+  return builder_.CreateLoad(builder_.getPtrTy(), word_at(part_.weights, entry->second));
 }
 
 llvm::Value* Emitter::block(const ir::Value& tensor) {
   const ir::Operation* holder = tensor.block->parent;
   const bool borrowed =
       task_ != nullptr && holder != task_ && (holder == nullptr || !task_->contains(*holder));
-  return tensor.is(ir::Opcode::constant) || borrowed ? null() : kept(blocks_[tensor.id]);
+  return is_weight(tensor) || borrowed ? null() : kept(blocks_[tensor.id]);
 }
 
 void Emitter::define_scalar(const ir::Value& value, llvm::Value* scalar) {
@@ -197,14 +212,6 @@ void Emitter::define_tensor(const ir::Value& tensor, llvm::Value* data, llvm::Va
 
 void Emitter::define_symbol(ir::SymbolId symbol, llvm::Value* value) {
   symbols_[static_cast<std::size_t>(symbol)] = keep(value);
-}
-
-llvm::Value* Emitter::weight(const std::shared_ptr<const ir::Weight>& weight) {
-  const auto [entry, added] = weights_.try_emplace(weight, interface_.weights.size());
-  if (added) {
-    interface_.weights.push_back(weight->dense());
-  }
-  return builder_.CreateLoad(builder_.getPtrTy(), word_at(part_.weights, entry->second));
 }
 
 llvm::Value* Emitter::to_word(const ir::Value& value) {

@@ -5,6 +5,7 @@
 #include <llvm/IR/IRBuilder.h>
 
 #include <functional>
+#include <map>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -45,14 +46,13 @@ class Emitter {
   void conditionally(const std::function<void()>& body);
 
   // A scalar is an `i64`, a `double` or an `i1`. A tensor is a data pointer and a
-  // `runtime::Block*`.
+  // `runtime::Block*`. The data of a `pack` is its panels.
   llvm::Value* scalar(const ir::Value& value);
   llvm::Value* data(const ir::Value& tensor);
   llvm::Value* block(const ir::Value& tensor);
   void define_scalar(const ir::Value& value, llvm::Value* scalar);
   void define_tensor(const ir::Value& tensor, llvm::Value* data, llvm::Value* block);
   void define_symbol(ir::SymbolId symbol, llvm::Value* value);
-  llvm::Value* weight(const std::shared_ptr<const ir::Weight>& weight);
   // A scalar as the 64 bits that calls pass, and back; a tensor's data pointer as it is.
   llvm::Value* to_word(const ir::Value& value);
   // Adds that word and, for a tensor, its sizes and strides.
@@ -123,7 +123,7 @@ class Emitter {
   std::vector<std::size_t> words_;
   std::vector<std::size_t> blocks_;
   std::vector<std::size_t> symbols_;
-  std::unordered_map<std::shared_ptr<const ir::Weight>, std::size_t> weights_;
+  std::map<Interface::Constant, std::size_t> constants_;
   Failure here_{Failure::Kind::arguments};
 };
 

@@ -16,6 +16,60 @@ namespace cuda = runtime::cuda;
 
 namespace {
 
+using ir::Size;
+
+// An operand of a matmul as a matrix, and its stride in each batch dimension of the result.
+struct Matrix {
+  Size rows = 1;
+  Size columns = 1;
+  Size row_stride = 0;
+  Size column_stride = 0;
+  std::vector<Size> batch_strides;
+
+  Matrix(const ir::Type& type, bool has_rows, bool has_columns, std::size_t batch_rank)
+      : batch_strides(batch_rank) {
+    std::size_t dim = type.shape.size();
+    if (has_columns) {
+      columns = type.shape[--dim];
+      column_stride = type.strides[dim];
+    }
+    if (has_rows) {
+      rows = type.shape[--dim];
+      row_stride = type.strides[dim];
+    }
+    for (std::size_t batch = batch_rank; dim-- > 0;) {
+      batch_strides[--batch] = type.shape[dim] == 1 ? 0 : type.strides[dim];
+    }
+  }
+};
+
+// The operands of `hostjit_cuda_matmul`.
+Words matmul_words(Emitter& emitter, const ir::Operation& operation) {
+  const ir::Value& left = *operation.operands[0];
+  const ir::Value& right = *operation.operands[1];
+  const ir::Value& out = *operation.outs.front();
+  const bool has_rows = left.type.rank() > 1;
+  const bool has_columns = right.type.rank() > 1;
+  const std::size_t batch_rank = out.type.shape.size() - (has_rows ? 1 : 0) - (has_columns ? 1 : 0);
+  const Matrix a(left.type, has_rows, true, batch_rank);
+  const Matrix b(right.type, true, has_columns, batch_rank);
+  const Matrix c(out.type, has_rows, has_columns, batch_rank);
+  std::vector<Size> sizes{c.rows,          c.columns,
+                          a.columns,       a.row_stride,
+                          a.column_stride, b.row_stride,
+                          b.column_stride, c.row_stride,
+                          c.column_stride, static_cast<std::int64_t>(batch_rank)};
+  for (std::size_t dim = 0; dim < batch_rank; ++dim) {
+    sizes.insert(sizes.end(), {out.type.shape[dim], a.batch_strides[dim], b.batch_strides[dim],
+                               c.batch_strides[dim]});
+  }
+  Words words{emitter.data(left), emitter.data(right), emitter.data(out)};
+  for (const Size size : sizes) {
+    words.push_back(emitter.size(size));
+  }
+  return words;
+}
+
 // A buffer that may become a result can be the caller's memory, and so may lie anywhere.
 bool is_known_aligned(const ir::Value& tensor, std::int64_t bytes) {
   return bytes <= runtime::buffer_alignment &&
@@ -40,27 +94,24 @@ void Launches::compute(const ir::Operation& operation) {
   }
   llvm::IRBuilder<>& builder = emitter_.builder();
   llvm::BasicBlock* next = emitter_.new_block("next");
-  branch(builder.CreateICmpEQ(emitter_.kept(outcome_), builder.getInt32(cuda::product_only)), next,
+  branch(builder.CreateICmpEQ(emitter_.kept(outcome_), builder.getInt32(cuda::matmul_only)), next,
          [&] { launch_kernels(operation); });
   builder.CreateBr(next);
   builder.SetInsertPoint(next);
 }
 
-void Launches::multiply(const ir::Operation& product) {
+void Launches::multiply(const ir::Operation& matmul) {
   llvm::IRBuilder<>& builder = emitter_.builder();
-  // An observer expects each operation by itself.
-  const analysis::Epilogue epilogue = interface_.is_observed
-                                          ? analysis::Epilogue()
-                                          : analysis::epilogue_of(emitter_.source(), product);
-  Words words{emitter_.integer(static_cast<std::int64_t>(product.made_type().dtype)),
+  const analysis::Epilogue epilogue = analysis::epilogue_of(emitter_.source(), matmul);
+  Words words{emitter_.integer(static_cast<std::int64_t>(matmul.made_type().dtype)),
               emitter_.integer((epilogue.bias != nullptr ? cuda::add_bias : 0) |
                                (epilogue.tanh_gelu ? cuda::tanh_gelu : 0)),
               epilogue.bias != nullptr ? emitter_.data(*epilogue.bias) : emitter_.null()};
-  std::ranges::copy(matmul_words(emitter_, product), std::back_inserter(words));
+  std::ranges::copy(matmul_words(emitter_, matmul), std::back_inserter(words));
   llvm::Value* outcome = emitter_.call("hostjit_cuda_matmul", builder.getInt32Ty(),
                                        {emitter_.context(), emitter_.argument_block(words)});
   emitter_.fail_if(builder.CreateIsNeg(outcome), "matmul failed");
-  interface_.has_products = true;
+  interface_.has_matmuls = true;
   epilogue_ = epilogue.operation;
   outcome_ = emitter_.keep(outcome);
 }
@@ -157,7 +208,7 @@ void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, s
   const auto issue = [&](llvm::Value* blocks) {
     Words words;
     words.reserve(launch.arguments.size() + 3);
-    for (const KernelArgument& argument : launch.arguments) {
+    for (const kernel::Argument& argument : launch.arguments) {
       const auto* size = std::get_if<ir::Size>(&argument);
       words.push_back(size != nullptr ? sizes_.size(*size) : word_of(emitter_, argument));
     }

@@ -25,9 +25,11 @@ class Launches {
   llvm::Value* read(DType dtype, llvm::Value* address);
   // `fill` is given host memory to write the element to.
   void write(DType dtype, llvm::Value* address, const std::function<void(llvm::Value*)>& fill);
+  // What cuBLASLt may do with the last matmul.
+  const ir::Operation* epilogue() const { return epilogue_; }
 
  private:
-  void multiply(const ir::Operation& product);
+  void multiply(const ir::Operation& matmul);
   void launch_kernels(const ir::Operation& operation);
   llvm::Value* allows(const GpuPlan& plan);
   void launch(const ir::Operation& operation, const GpuLaunch& launch, std::int64_t code);
@@ -41,7 +43,6 @@ class Launches {
   GpuKernels& kernels_;
   Interface& interface_;
   LaunchSizes sizes_;
-  // The operation that cuBLASLt may have done with the last product, and the kept outcome.
   const ir::Operation* epilogue_ = nullptr;
   std::size_t outcome_ = 0;
 };

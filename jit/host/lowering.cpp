@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "analysis/domain.hpp"
 #include "analysis/streams.hpp"
 #include "ir/ranks.hpp"
 #include "jit/host/attention.hpp"
@@ -195,11 +194,12 @@ class Lowering {
           emitter_.call("hostjit_await_turn", builder().getInt32Ty(), {emitter_.context()});
       emitter_.fail_if(builder().CreateIsNotNull(status), "an earlier iteration has failed");
     }
-    if (interface_.is_observed) {
+    if (interface_.is_observed && !(gpu_ && &operation == gpu_->epilogue())) {
       observe_start(emitter_, operation);
     }
     dispatch(operation);
-    if (interface_.is_observed) {
+    if (interface_.is_observed &&
+        !(gpu_ && gpu_->epilogue() != nullptr && operation.opcode == Opcode::matmul)) {
       observe_end(emitter_, operation);
     }
     if (!ordered_.empty() && &operation == ordered_.back()) {
@@ -243,10 +243,6 @@ class Lowering {
     if (std::exchange(may_have_worked_long_, may_be_long(operation))) {
       poll_after_long_work(emitter_, operation);
     }
-    if (operation.opcode == Opcode::matmul && !analysis::is_packed_product(operation)) {
-      call_matmul(emitter_, operation);
-      return;
-    }
     if (operation.opcode == Opcode::attention) {
       call_attention(emitter_, operation);
       return;
@@ -261,6 +257,9 @@ class Lowering {
   }
 
   void view(const ir::Operation& operation) {
+    if (operation.opcode == Opcode::pack) {
+      return;
+    }
     const ir::Value& base = *operation.operands.front();
     const ir::Value& result = *operation.result();
     emitter_.define_tensor(result, emitter_.element(base, operation.offset), emitter_.block(base));

@@ -79,13 +79,13 @@ def compile(
         weights: Arrays for `constant(name="...")`. They are copied, unless they are `Weights`.
         functions: What each `call @name` runs. It gets NumPy copies, and returns the results.
         kernels: The PTX that each `launch @name` runs, whose entry has that name.
-        switches: `split=8` turns chains of products into a `stream_for` of 8 parts, and `streams=2`
+        switches: `split=8` turns chains of matmuls into a `stream_for` of 8 parts, and `streams=2`
             lets two iterations of one be in flight.
             `communicator` is the PyTorch process group or mpi4py communicator of the collectives,
             and `rank_timeout` the longest wait for another rank, in seconds.
             For faults and slow spots: `cross_check=True`, `skip_passes=[...]` and `profile=True`.
             On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
-            products use TF32, and `checked=True` makes each call wait and report a bad index.
+            matmuls use TF32, and `checked=True` makes each call wait and report a bad index.
     """
     options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
     _options.add_externals(options, functions, kernels)
@@ -110,12 +110,18 @@ def load(
     memory_limit: int | None = None,
     functions: "Mapping[str, Callable[..., object]] | None" = None,
     kernels: "Mapping[str, str] | None" = None,
+    verify: bool = False,
     **switches: "Unpack[_options.Switches]",
 ) -> "Any":
-    """Compiles what `save` wrote, or any file of IR text. The keywords are those of `compile`."""
+    """Compiles what `save` wrote, or any file of IR text.
+
+    `verify` first reads the weights through, and compares their checksum. The other keywords are
+    those of `compile`. A saved module gives NumPy arrays until the process imports PyTorch.
+    """
     options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
     _options.add_externals(options, functions, kernels)
-    saved = _native.load(path, b"" if entry is None else _options.encode("entry", entry))
+    name = b"" if entry is None else _options.encode("entry", entry)
+    saved = _native.load(path, name, bool(verify))
     if '"format": "hostjit.from_torch"' not in saved.metadata:
         return saved.compile(options, False)
     from hostjit._torch.module.compiled import load_module
@@ -141,6 +147,6 @@ def from_torch(
     """
     options = _options.native_options("cpu", engine, "auto", threads, memory_limit, **switches)
     # Here, so that importing hostjit does not import PyTorch.
-    from hostjit._torch.module.compiled import compile_module
+    from hostjit._torch.module.compiling import compile_module
 
     return compile_module(module, args, kwargs, dynamic_shapes, options)

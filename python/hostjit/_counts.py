@@ -1,4 +1,4 @@
-"""What the two doors from PyTorch have done in this process."""
+"""What the two front ends from PyTorch have done in this process."""
 
 import dataclasses
 

@@ -6,28 +6,17 @@
 namespace hostjit::python {
 namespace {
 
-// In the order of `DType`.
-constexpr std::array<DLDataType, 9> dlpack_dtypes{{{kDLFloat, 32, 1},
-                                                   {kDLFloat, 64, 1},
-                                                   {kDLFloat, 16, 1},
-                                                   {kDLBfloat, 16, 1},
-                                                   {kDLInt, 8, 1},
-                                                   {kDLUInt, 8, 1},
-                                                   {kDLInt, 32, 1},
-                                                   {kDLInt, 64, 1},
-                                                   {kDLBool, 8, 1}}};
-
 DType dtype_of(DLDataType type) {
-  const auto* found = std::ranges::find_if(dlpack_dtypes, [&](DLDataType known) {
-    return known.code == type.code && known.bits == type.bits && known.lanes == type.lanes;
+  const auto found = detail::find_dtype([&](const auto& each) {
+    return each.dlpack_code == type.code && 8 * each.bytes == type.bits && type.lanes == 1;
   });
-  if (found == dlpack_dtypes.end()) {
+  if (!found) {
     constexpr std::array kinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
     const std::string kind = type.code < kinds.size() ? kinds[type.code] : "float";
     const std::string lanes = type.lanes == 1 ? "" : "x" + std::to_string(type.lanes);
     refuse_dtype(kind + std::to_string(type.bits) + lanes);
   }
-  return static_cast<DType>(found - dlpack_dtypes.begin());
+  return *found;
 }
 
 Device device_of(DLDevice device) {
@@ -147,7 +136,8 @@ DLManagedTensorVersioned* export_dlpack(const Tensor& tensor, nb::object keeper)
       .dl_tensor = {.data = on_host || tensor.element_count() > 0 ? tensor.data() : nullptr,
                     .device = {on_host ? kDLCPU : kDLCUDA, tensor.device().index},
                     .ndim = static_cast<std::int32_t>(tensor.rank()),
-                    .dtype = dlpack_dtypes[static_cast<std::size_t>(tensor.dtype())],
+                    .dtype = DLDataType{detail::info(tensor.dtype()).dlpack_code,
+                                        static_cast<std::uint8_t>(8 * size_of(tensor.dtype())), 1},
                     .shape = const_cast<std::int64_t*>(exported->tensor.shape().data()),
                     .strides = const_cast<std::int64_t*>(exported->tensor.strides().data())}};
   return &exported->managed;

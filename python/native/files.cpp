@@ -34,10 +34,13 @@ void save_with(const Function& function, nb::handle path, const std::string& met
   save(function.executable().program(), file, attachments);
 }
 
-Saved load_saved(nb::handle path, const nb::bytes& entry) {
+Saved load_saved(nb::handle path, const nb::bytes& entry, bool verifies) {
   const std::string file = path_from(path);
   const std::string name(entry.c_str(), entry.size());
   const GilReleased released;
+  if (verifies) {
+    verify(file);
+  }
   Saved saved;
   saved.program = load(file, name, saved.attachments);
   return saved;
@@ -81,7 +84,7 @@ void define_files(nb::module_& module) {
       .def("tensors", tensors_of)
       .def("compile", compile_saved);
   module.def("save", save_with, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
-  module.def("load", load_saved, nb::arg().none(), nb::arg());
+  module.def("load", load_saved, nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace hostjit::python

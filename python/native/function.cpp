@@ -97,14 +97,14 @@ std::int64_t& calls_from_torch() {
   return count;
 }
 
-Tensor ArrayReader::view(nb::handle value, Origin& origin, Stream stream, Torch::Checks checks) {
+Tensor ArrayReader::view(nb::handle value, Origin& origin, Stream stream) {
   if (!torch_ || !torch_->is_tensor(value)) {
     if (std::optional<Tensor> array = view_numpy(value, origin)) {
       return *std::move(array);
     }
   }
   const Torch* found = torch();
-  return found != nullptr && found->is_tensor(value) ? found->view(value, origin, checks)
+  return found != nullptr && found->is_tensor(value) ? found->view(value, origin)
                                                      : view_through_protocol(value, origin, stream);
 }
 
@@ -150,7 +150,6 @@ Function::Function(const Program& program, const Options& options, bool prefers_
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());
   const Stream stream = reader_.stream_for(arguments, executable_.device());
-  const Torch::Checks checks = needed_checks();
   // A call with few arguments allocates nothing here.
   std::array<std::byte, 8 * (sizeof(Origin) + sizeof(Datum))> room;
   std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
@@ -158,8 +157,7 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
   std::pmr::vector<Datum> data(&memory);
   data.reserve(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    data.push_back(
-        read_argument(parameters_[index], arguments[index], origins[index], stream, checks));
+    data.push_back(read_argument(parameters_[index], arguments[index], origins[index], stream));
   }
   // Before the call, which may write and then fail.
   note_writes(origins);
@@ -187,21 +185,13 @@ void Function::check_count(std::size_t count) const {
                       "), but got " + std::to_string(count));
 }
 
-Torch::Checks Function::needed_checks() {
-  if (is_trusting_) {
-    return {.gradients = false, .tangents = false, .negation = false};
-  }
-  const Torch* torch = prefers_torch_ ? reader_.torch() : nullptr;
-  return {.gradients = torch == nullptr || torch->is_grad_enabled()};
-}
-
 Datum Function::read_argument(const Parameter& parameter, nb::handle value, Origin& origin,
-                              Stream stream, Torch::Checks checks) {
+                              Stream stream) {
   try {
     if (!parameter.is_tensor) {
       return read_scalar(value, parameter.dtype);
     }
-    Datum tensor = reader_.view(value, origin, stream, checks);
+    Datum tensor = reader_.view(value, origin, stream);
     if (parameter.is_inout && origin.is_read_only) {
       throw Unusable("is inout, but the array is read-only");
     }

@@ -17,7 +17,7 @@ class ArrayReader {
  public:
   // Throws `Unusable`.
   // An array on a GPU is ready in the order of `stream`.
-  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr, Torch::Checks checks = {});
+  Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr);
   // The same, but an array on a GPU is copied.
   Tensor view_on_host(nb::handle value, Origin& origin);
   // PyTorch's current stream if one of the values is a tensor on a GPU, or else the legacy stream.
@@ -34,25 +34,22 @@ std::int64_t& calls_from_torch();
 
 class Function {
  public:
-  // With `prefers_torch`, results are torch tensors whatever the arguments are.
+  // With `prefers_torch`, results are torch tensors whatever the arguments are, once it is
+  // imported.
   Function(const Program& program, const Options& options, bool prefers_torch);
 
   nb::object operator()(std::span<PyObject* const> arguments);
   const Executable& executable() const { return executable_; }
-  // For a caller that sees to it that no argument needs gradients or has its negative bit set.
-  void trust_arguments() { is_trusting_ = true; }
+  void prefer_torch() { prefers_torch_ = true; }
 
  private:
   void check_count(std::size_t count) const;
-  Torch::Checks needed_checks();
-  Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream,
-                      Torch::Checks checks);
+  Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream);
   void note_writes(std::span<const Origin> origins);
 
   Executable executable_;
   std::vector<Parameter> parameters_;
   bool prefers_torch_;
-  bool is_trusting_ = false;
   ArrayReader reader_;
   CallWatch watch_;
 };

@@ -143,7 +143,7 @@ void define_function(nb::module_& module) {
                        nb::is_weak_referenceable(),
                        "A compiled program. Any number of threads may call it at once.")
       .def("profile", profile,
-           "With profile=True: the time of each operation so far, the dearest first.")
+           "With profile=True: the time of each operation so far, the slowest first.")
       // It never changes, so it is its own copy.
       .def("__copy__", [](nb::handle self) { return nb::borrow(self); })
       .def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) { return nb::borrow(self); })
@@ -152,7 +152,7 @@ void define_function(nb::module_& module) {
              throw nb::type_error(
                  "compiled code cannot be pickled: use its save(), and hostjit.load()");
            })
-      .def("_trust_arguments", &Function::trust_arguments)
+      .def("_prefer_torch", &Function::prefer_torch)
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
       .def(
           "check_calls", [](const Function& function) { function.executable().check_calls(); },

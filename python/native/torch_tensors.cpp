@@ -76,17 +76,19 @@ std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   return stream;
 }
 
-Tensor Torch::view(nb::handle value, Origin& origin, Checks checks) const {
+Tensor Torch::view(nb::handle value, Origin& origin) const {
   if (exchange_ == nullptr || exchange_->dltensor_from_py_object_no_sync == nullptr) {
     throw Unusable("is a torch tensor, for which hostjit needs PyTorch 2.11 or later");
   }
-  if (checks.gradients && value.attr(requires_grad_).ptr() == Py_True && is_grad_enabled()) {
+  // The exchange API looks at none of these. The conjugate bit needs no test of its own: only
+  // complex tensors have it, and their dtype is refused.
+  if (is_grad_enabled() && value.attr(requires_grad_).ptr() == Py_True) {
     throw Unusable("requires grad, but hostjit computes no gradients: use torch.no_grad()");
   }
-  if (checks.tangents && has_tangent(value)) {
+  if (has_tangent(value)) {
     throw Unusable("has a forward-mode tangent, which hostjit would drop");
   }
-  if (checks.negation && (state_ ? state_->is_neg(value) : is_neg_(value).ptr() == Py_True)) {
+  if (state_ ? state_->is_neg(value) : is_neg_(value).ptr() == Py_True) {
     throw Unusable("has its negative bit set: pass its resolve_neg()");
   }
   DLTensor tensor;

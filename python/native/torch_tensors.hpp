@@ -13,14 +13,6 @@ namespace hostjit::python {
 
 class Torch {
  public:
-  // What the exchange API does not look at. The conjugate bit needs no test of its own: only
-  // complex tensors have it, and their dtype is refused.
-  struct Checks {
-    bool gradients = true;
-    bool tangents = true;
-    bool negation = true;
-  };
-
   // Nothing unless the process has imported PyTorch.
   static std::optional<Torch> if_imported();
 
@@ -29,7 +21,7 @@ class Torch {
   // PyTorch's current stream on the device, if `value` is a tensor on a GPU.
   std::optional<Stream> stream_for(nb::handle value, Device device) const;
   // Throws `Unusable`.
-  Tensor view(nb::handle value, Origin& origin, Checks checks) const;
+  Tensor view(nb::handle value, Origin& origin) const;
   // `origin` is that of the argument which `tensor` aliases, or null.
   nb::object to_tensor(const Tensor& tensor, const Origin* origin) const;
   // For tensors of one dtype in one block. They get one storage and one version counter, so

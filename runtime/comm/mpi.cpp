@@ -83,7 +83,7 @@ struct Mpi {
 
   Handle world = library.find("ompi_mpi_comm_world");
   Handle return_errors = library.find("ompi_mpi_errors_return");
-  // In the order of `DType`. The halves and bool are only ever moved.
+  // In the order of `DType`. 16-bit floats and bool are only ever moved.
   std::array<Handle, 9> types{library.find("ompi_mpi_float"),    library.find("ompi_mpi_double"),
                               library.find("ompi_mpi_uint16_t"), library.find("ompi_mpi_uint16_t"),
                               library.find("ompi_mpi_int8_t"),   library.find("ompi_mpi_uint8_t"),
@@ -121,7 +121,7 @@ void check_usable() {
   }
 }
 
-// MPI cannot add halves, and Open MPI's vector code saturates sums of bytes.
+// MPI cannot add 16-bit floats, and Open MPI's vector code saturates sums of bytes.
 DType travelling_dtype(const Collective& collective) {
   const DType dtype = collective.input.dtype();
   const bool reduces =

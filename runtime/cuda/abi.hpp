@@ -34,14 +34,16 @@ struct Launcher {
   Queue* queue = nullptr;
 };
 
-// The bits that say what follows a product.
+// The bits that say what follows a matmul.
 enum Epilogue : std::uint8_t { add_bias = 1, tanh_gelu = 2 };
 
-enum ProductOutcome : std::int32_t { product_failed = -1, product_only = 0, with_epilogue = 1 };
+enum MatmulOutcome : std::int32_t { matmul_failed = -1, matmul_only = 0, with_epilogue = 1 };
 
 extern "C" {
 
-// `arguments` is the `DType`, the `Epilogue` and the bias, then as for `hostjit_matmul_f32`.
+// `arguments` is the `DType`, the `Epilogue` and the bias; A, B, C; m, n, k; the row and column
+// strides of A, B and C; the number of batch dimensions; and for each its size and its stride in A,
+// B and C.
 std::int32_t hostjit_cuda_matmul(Context* context, const std::int64_t* arguments);
 
 // These move one element, and return nonzero on failure. Reading waits for the stream.

@@ -53,7 +53,7 @@ void* open_library(const std::string& stem, const char* variable) {
       }
     }
   }
-  throw Error("matrix products on a GPU need " + stem +
+  throw Error("matmuls on a GPU need " + stem +
               ".so.13 or .12: import torch first, put it on the library path, or name it in " +
               variable);
 }

@@ -20,10 +20,10 @@ inline constexpr int compute_tf32 = 77;
 inline constexpr int default_algorithm = -1;
 inline constexpr int math_with_wide_sums = 16;
 
-inline constexpr int product_transposes_a = 3;
-inline constexpr int product_transposes_b = 4;
-inline constexpr int product_epilogue = 7;
-inline constexpr int product_bias = 8;
+inline constexpr int matmul_transposes_a = 3;
+inline constexpr int matmul_transposes_b = 4;
+inline constexpr int matmul_epilogue = 7;
+inline constexpr int matmul_bias = 8;
 inline constexpr std::uint32_t epilogue_bias = 4;
 inline constexpr std::uint32_t epilogue_gelu = 32;
 inline constexpr int preference_workspace_bytes = 1;
@@ -60,9 +60,9 @@ struct Cublas {
 
   Function<Handle*> create_lt{lt, "cublasLtCreate"};
   Function<Handle> destroy_lt{lt, "cublasLtDestroy"};
-  Function<Handle*, int, int> create_product{lt, "cublasLtMatmulDescCreate"};
-  Function<Handle> destroy_product{lt, "cublasLtMatmulDescDestroy"};
-  Function<Handle, int, In, Size> set_product{lt, "cublasLtMatmulDescSetAttribute"};
+  Function<Handle*, int, int> create_matmul{lt, "cublasLtMatmulDescCreate"};
+  Function<Handle> destroy_matmul{lt, "cublasLtMatmulDescDestroy"};
+  Function<Handle, int, In, Size> set_matmul{lt, "cublasLtMatmulDescSetAttribute"};
   Function<Handle*, int, std::uint64_t, std::uint64_t, std::int64_t> create_layout{
       lt, "cublasLtMatrixLayoutCreate"};
   Function<Handle> destroy_layout{lt, "cublasLtMatrixLayoutDestroy"};

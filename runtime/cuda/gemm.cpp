@@ -103,15 +103,15 @@ Blas::Plan& Blas::plan_for(const Gemm& gemm) {
 Blas::Plan Blas::make_plan(const Gemm& gemm, const Alignments& alignments) const {
   const Cublas& api = cublas();
   const Gemm::Shape& shape = gemm.shape;
-  Plan plan{make(api.create_product, api.destroy_product, compute_type_of(shape),
+  Plan plan{make(api.create_matmul, api.destroy_matmul, compute_type_of(shape),
                  shape.dtype == DType::f64 ? type_f64 : type_f32)};
-  set(api.set_product, plan.product, product_transposes_a, int{shape.transposed[0]});
-  set(api.set_product, plan.product, product_transposes_b, int{shape.transposed[1]});
-  set(api.set_product, plan.product, product_epilogue,
+  set(api.set_matmul, plan.matmul, matmul_transposes_a, int{shape.transposed[0]});
+  set(api.set_matmul, plan.matmul, matmul_transposes_b, int{shape.transposed[1]});
+  set(api.set_matmul, plan.matmul, matmul_epilogue,
       ((shape.epilogue & add_bias) != 0 ? epilogue_bias : 0U) |
           ((shape.epilogue & tanh_gelu) != 0 ? epilogue_gelu : 0U));
   if (gemm.bias != nullptr) {
-    set(api.set_product, plan.product, product_bias, gemm.bias);
+    set(api.set_matmul, plan.matmul, matmul_bias, gemm.bias);
   }
   const auto layout = [&](std::size_t which, int rows, int columns) {
     const bool swapped = which < 2 && shape.transposed[which];
@@ -130,7 +130,7 @@ Blas::Plan Blas::make_plan(const Gemm& gemm, const Alignments& alignments) const
   }
   int count = 0;
   const int status = api.heuristic.unchecked()(
-      lt_handle_.get(), plan.product.get(), plan.layouts[0].get(), plan.layouts[1].get(),
+      lt_handle_.get(), plan.matmul.get(), plan.layouts[0].get(), plan.layouts[1].get(),
       plan.layouts[2].get(), plan.layouts[2].get(), preference.get(), 1, &plan.found, &count);
   if (status != status_not_supported) {
     api.heuristic.check(status);
@@ -150,12 +150,12 @@ void Blas::multiply(const Gemm& gemm, Stream stream) {
 int Blas::multiply_by_plan(const Gemm& gemm, Stream stream) {
   const Plan& plan = plan_for(gemm);
   if (gemm.bias != nullptr) {
-    set(cublas().set_product, plan.product, product_bias, gemm.bias);
+    set(cublas().set_matmul, plan.matmul, matmul_bias, gemm.bias);
   }
   const auto& [a, b, c] = gemm.matrices;
   return cublas().matmul.unchecked()(
-      lt_handle_.get(), plan.product.get(), factor(gemm.shape.dtype, 1), a, plan.layouts[0].get(),
-      b, plan.layouts[1].get(), factor(gemm.shape.dtype, 0), c, plan.layouts[2].get(), c,
+      lt_handle_.get(), plan.matmul.get(), factor(gemm.shape.dtype, 1), a, plan.layouts[0].get(), b,
+      plan.layouts[1].get(), factor(gemm.shape.dtype, 0), c, plan.layouts[2].get(), c,
       plan.layouts[2].get(), plan.found.algorithm.data(), workspace_.get(), workspace_bytes_,
       stream);
 }

@@ -1,4 +1,4 @@
-// Products that cuBLAS can do as they are, and the handles that do them.
+// Matmuls that cuBLAS can do as they are, and the handles that do them.
 #pragma once
 
 #include <array>
@@ -41,13 +41,13 @@ constexpr std::int64_t element_bytes(DType float_type) {
   return float_type == DType::f64 ? 8 : float_type == DType::f32 ? 4 : 2;
 }
 
-// For one caller at a time, within a `Gpu::Scope`. Its products must not overlap in time, since
+// For one caller at a time, within a `Gpu::Scope`. Its matmuls must not overlap in time, since
 // they share a workspace.
 class Blas {
  public:
   explicit Blas(const Gpu& gpu);
 
-  // Whether cuBLASLt has a kernel for a product with its epilogue. One that its heuristic offers
+  // Whether cuBLASLt has a kernel for a matmul with its epilogue. One that its heuristic offers
   // may still be refused, so it is first tried where the caller can do without.
   enum class Support : std::uint8_t { none, untried, proved };
   Support support_for(const Gemm& gemm);
@@ -58,7 +58,7 @@ class Blas {
 
  private:
   struct Plan {
-    Owned product;
+    Owned matmul;
     std::array<Owned, 3> layouts;
     Heuristic found = {};
     Support support = Support::none;

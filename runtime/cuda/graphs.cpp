@@ -6,45 +6,45 @@ namespace hostjit::runtime::cuda {
 namespace {
 
 constexpr std::size_t remembered_outlines = 256;
-// A full cache gives up an entry only after this many stretches without it. Capturing costs as much
+// A full cache gives up an entry only after this many segments without it. Capturing costs as much
 // as dozens of plain runs, so more outlines than fit must not take turns.
 constexpr std::uint64_t idle_before_eviction = 1024;
 
 }  // namespace
 
 // The graphs of one outline on one queue. New words go into a kernel's node. cuBLAS's nodes are
-// opaque, so a product whose addresses keep changing is left out until they settle, and issued
+// opaque, so a matmul whose addresses keep changing is left out until they settle, and issued
 // plainly between the graphs of what comes before and after it.
 class Graphs::Replay {
  public:
-  Replay(const Stretch& stretch, std::uint64_t queue)
-      : queue_(queue), frozen_(stretch), moves_(stretch.size()), nodes_(stretch.size()) {}
+  Replay(const Segment& segment, std::uint64_t queue)
+      : queue_(queue), frozen_(segment), moves_(segment.size()), nodes_(segment.size()) {}
 
-  bool serves(const Stretch& stretch, std::uint64_t queue) const {
-    return queue == queue_ && frozen_.has_outline_of(stretch);
+  bool serves(const Segment& segment, std::uint64_t queue) const {
+    return queue == queue_ && frozen_.has_outline_of(segment);
   }
 
-  void issue(Stretch& stretch, const Destination& to) {
-    if (note_moved_products(stretch) || !captured_) {
-      capture(stretch, to);
+  void issue(Segment& segment, const Destination& to) {
+    if (note_moved_matmuls(segment) || !captured_) {
+      capture(segment, to);
     }
     std::size_t next = 0;
     for (const Piece& piece : pieces_) {
       for (; next < piece.begin; ++next) {
-        stretch.issue(next, to.stream, to.blas);
+        segment.issue(next, to.stream, to.blas);
       }
       for (; next < piece.end; ++next) {
-        update(piece, next, stretch);
+        update(piece, next, segment);
       }
       driver().launch_graph(piece.instance.get(), to.stream);
     }
-    for (; next < stretch.size(); ++next) {
-      stretch.issue(next, to.stream, to.blas);
+    for (; next < segment.size(); ++next) {
+      segment.issue(next, to.stream, to.blas);
     }
   }
 
  private:
-  // One move may be the arena's growing, which is no reason to leave every product out.
+  // One move may be the arena's growing, which is no reason to leave every matmul out.
   static constexpr int max_moves = 2;
   static constexpr int runs_to_settle = 64;
 
@@ -63,15 +63,15 @@ class Graphs::Replay {
   bool is_left_out(std::size_t position) const { return moves_[position].count == max_moves; }
 
   // Says whether the graphs must be captured again.
-  bool note_moved_products(Stretch& stretch) {
+  bool note_moved_matmuls(Segment& segment) {
     bool outdated = false;
-    for (std::size_t position = 0; position < stretch.size(); ++position) {
+    for (std::size_t position = 0; position < segment.size(); ++position) {
       Moves& moves = moves_[position];
-      if (std::holds_alternative<Gemm>(stretch[position]) &&
-          stretch[position] != frozen_[position]) {
+      if (std::holds_alternative<Gemm>(segment[position]) &&
+          segment[position] != frozen_[position]) {
         outdated = outdated || !is_left_out(position);
         moves = {std::min(moves.count + 1, max_moves)};
-        frozen_[position] = stretch[position];
+        frozen_[position] = segment[position];
       } else if (moves.count > 0 && ++moves.runs_since == runs_to_settle) {
         outdated = outdated || is_left_out(position);
         moves = {};
@@ -80,20 +80,20 @@ class Graphs::Replay {
     return outdated;
   }
 
-  void capture(Stretch& stretch, const Destination& to) {
+  void capture(Segment& segment, const Destination& to) {
     captured_ = false;
     pieces_.clear();
-    for (std::size_t position = 0; position < stretch.size(); ++position) {
-      frozen_[position] = stretch[position];
-      if (const auto* launch = std::get_if<KernelLaunch>(&stretch[position])) {
-        std::ranges::copy(stretch.words_of(*launch), frozen_.words_of(*launch).begin());
+    for (std::size_t position = 0; position < segment.size(); ++position) {
+      frozen_[position] = segment[position];
+      if (const auto* launch = std::get_if<KernelLaunch>(&segment[position])) {
+        std::ranges::copy(segment.words_of(*launch), frozen_.words_of(*launch).begin());
       }
     }
     // The legacy stream cannot capture, and the caller's may be in use on other threads.
     const Owned stream = to.gpu.new_stream();
     const std::scoped_lock lock(to.gpu.capture_mutex());
-    for (std::size_t begin = 0, end = 0; begin < stretch.size(); begin = ++end) {
-      while (end < stretch.size() && !is_left_out(end)) {
+    for (std::size_t begin = 0, end = 0; begin < segment.size(); begin = ++end) {
+      while (end < segment.size() && !is_left_out(end)) {
         ++end;
       }
       if (end - begin >= min_commands) {
@@ -145,12 +145,12 @@ class Graphs::Replay {
     return nodes[0];
   }
 
-  void update(const Piece& piece, std::size_t position, Stretch& stretch) {
-    const auto* launch = std::get_if<KernelLaunch>(&stretch[position]);
+  void update(const Piece& piece, std::size_t position, Segment& segment) {
+    const auto* launch = std::get_if<KernelLaunch>(&segment[position]);
     if (launch == nullptr) {
       return;
     }
-    const std::span words = stretch.words_of(*launch);
+    const std::span words = segment.words_of(*launch);
     if (std::ranges::equal(words, frozen_.words_of(*launch))) {
       return;
     }
@@ -164,7 +164,7 @@ class Graphs::Replay {
   }
 
   std::uint64_t queue_;
-  Stretch frozen_;  // what the instances hold now
+  Segment frozen_;  // what the instances hold now
   std::vector<Moves> moves_;
   std::vector<Handle> nodes_;
   std::vector<Piece> pieces_;
@@ -175,23 +175,23 @@ Graphs::Graphs() = default;
 
 Graphs::~Graphs() = default;
 
-void Graphs::issue(Stretch& stretch, const Destination& destination) {
+void Graphs::issue(Segment& segment, const Destination& destination) {
   if (const auto replay =
-          stretch.size() >= min_commands ? replay_for(stretch, destination.queue) : nullptr) {
-    return replay->issue(stretch, destination);
+          segment.size() >= min_commands ? replay_for(segment, destination.queue) : nullptr) {
+    return replay->issue(segment, destination);
   }
-  for (std::size_t position = 0; position < stretch.size(); ++position) {
-    stretch.issue(position, destination.stream, destination.blas);
+  for (std::size_t position = 0; position < segment.size(); ++position) {
+    segment.issue(position, destination.stream, destination.blas);
   }
 }
 
-std::shared_ptr<Graphs::Replay> Graphs::replay_for(const Stretch& stretch, std::uint64_t queue) {
-  const std::uint64_t key = stretch.outline_hash() + queue;
+std::shared_ptr<Graphs::Replay> Graphs::replay_for(const Segment& segment, std::uint64_t queue) {
+  const std::uint64_t key = segment.outline_hash() + queue;
   const std::scoped_lock lock(mutex_);
   ++clock_;
   for (Entry& entry : entries_) {
     // Another queue's replay may be changing, but not its number, which is compared first.
-    if (entry.key == key && entry.replay->serves(stretch, queue)) {
+    if (entry.key == key && entry.replay->serves(segment, queue)) {
       entry.last_use = clock_;
       return entry.replay;
     }
@@ -210,7 +210,7 @@ std::shared_ptr<Graphs::Replay> Graphs::replay_for(const Stretch& stretch, std::
     }
     entries_.erase(oldest);
   }
-  return entries_.emplace_back(Entry{key, clock_, std::make_shared<Replay>(stretch, queue)}).replay;
+  return entries_.emplace_back(Entry{key, clock_, std::make_shared<Replay>(segment, queue)}).replay;
 }
 
 }  // namespace hostjit::runtime::cuda

@@ -1,4 +1,4 @@
-// Replays stretches that repeat as CUDA graphs. The host code still runs in every call, so a graph
+// Replays segments that repeat as CUDA graphs. The host code still runs in every call, so a graph
 // is only ever launched with the very words that the call computed.
 #pragma once
 
@@ -8,11 +8,11 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/cuda/stretch.hpp"
+#include "runtime/cuda/segment.hpp"
 
 namespace hostjit::runtime::cuda {
 
-// Where a stretch goes. A graph serves one queue only, since cuBLAS's nodes name its workspace.
+// Where a segment goes. A graph serves one queue only, since cuBLAS's nodes name its workspace.
 struct Destination {
   Gpu& gpu;
   std::uint64_t queue;
@@ -30,8 +30,8 @@ class Graphs {
   Graphs();
   ~Graphs();
 
-  // Issues the stretch: plainly the first time, which also warms it up, and then as graphs.
-  void issue(Stretch& stretch, const Destination& destination);
+  // Issues the segment: plainly the first time, which also warms it up, and then as graphs.
+  void issue(Segment& segment, const Destination& destination);
 
  private:
   class Replay;
@@ -41,7 +41,7 @@ class Graphs {
     std::shared_ptr<Replay> replay;
   };
 
-  std::shared_ptr<Replay> replay_for(const Stretch& stretch, std::uint64_t queue);
+  std::shared_ptr<Replay> replay_for(const Segment& segment, std::uint64_t queue);
 
   std::mutex mutex_;
   std::uint64_t clock_ = 0;

@@ -1,4 +1,4 @@
-// Turns a product of any strides into cuBLAS calls, copying only a matrix that cuBLAS cannot take.
+// Turns a matmul of any strides into cuBLAS calls, copying only a matrix that cuBLAS cannot take.
 #include <algorithm>
 #include <bit>
 #include <climits>
@@ -11,9 +11,9 @@
 namespace hostjit::runtime::cuda {
 namespace {
 
-// cuBLAS's reference forbids a batch stride of zero. Such a batch is a loop of single products,
+// cuBLAS's reference forbids a batch stride of zero. Such a batch is a loop of single matmuls,
 // unless there are many, and copies of the repeated matrix are small.
-constexpr std::int64_t few_products = 8;
+constexpr std::int64_t few_matmuls = 8;
 constexpr std::int64_t max_repeated_bytes = std::int64_t{64} << 20;
 
 struct Matrix {
@@ -47,9 +47,9 @@ struct BatchDimension {
   Triple strides;  // in A, B and C
 };
 
-class Product {
+class Matmul {
  public:
-  Product(Context& context, const std::int64_t* words)
+  Matmul(Context& context, const std::int64_t* words)
       : queue_(*context.gpu.queue),
         workspace_(*context.workspace),
         dtype_(static_cast<DType>(words[0])),
@@ -69,9 +69,9 @@ class Product {
     }
   }
 
-  ProductOutcome run() {
+  MatmulOutcome run() {
     if (is_empty_) {
-      return product_only;
+      return matmul_only;
     }
     fold_batch_into_rows();
     const BatchDimension inner = take_inner_batch();
@@ -85,7 +85,7 @@ class Product {
       epilogue_ = 0;
     }
     walk(0, matrices_, inner.size);
-    return fused_ ? with_epilogue : product_only;
+    return fused_ ? with_epilogue : matmul_only;
   }
 
  private:
@@ -129,7 +129,7 @@ class Product {
         const std::int64_t bytes =
             matrices_[which].rows * matrices_[which].columns * element_bytes(dtype_);
         if (dim.strides[which] <= 0 &&
-            (dim.size <= few_products || bytes > max_repeated_bytes / dim.size)) {
+            (dim.size <= few_matmuls || bytes > max_repeated_bytes / dim.size)) {
           return 0;
         }
       }
@@ -253,10 +253,10 @@ class Product {
 }  // namespace
 
 std::int32_t hostjit_cuda_matmul(Context* context, const std::int64_t* arguments) {
-  ProductOutcome outcome = product_failed;
+  MatmulOutcome outcome = matmul_failed;
   const bool done =
-      context->gpu.queue->attempt([&] { outcome = Product(*context, arguments).run(); });
-  return done ? outcome : product_failed;
+      context->gpu.queue->attempt([&] { outcome = Matmul(*context, arguments).run(); });
+  return done ? outcome : matmul_failed;
 }
 
 }  // namespace hostjit::runtime::cuda

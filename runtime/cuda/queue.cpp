@@ -10,7 +10,7 @@ namespace hostjit::runtime::cuda {
 namespace {
 
 // A long loop starts the device this soon, and its graphs stay small.
-constexpr std::size_t max_stretch = 1024;
+constexpr std::size_t max_segment = 1024;
 
 std::uint64_t next_number() {
   static std::atomic<std::uint64_t> count = 0;
@@ -175,7 +175,7 @@ int Queue::record(void* kernel, unsigned blocks, unsigned /*grid_y*/, unsigned /
 
 void Queue::launch(const Kernel& kernel, unsigned blocks, unsigned threads,
                    const std::int64_t* words) {
-  stretch_.add(kernel, blocks, threads, words);
+  segment_.add(kernel, blocks, threads, words);
   flush_if_due();
 }
 
@@ -184,7 +184,7 @@ void Queue::multiply(const Gemm& gemm) {
   if (graphs_ == nullptr) {
     return handles.multiply(gemm, stream_);
   }
-  stretch_.add(gemm);
+  segment_.add(gemm);
   flush_if_due();
 }
 
@@ -201,22 +201,22 @@ bool Queue::multiply_with_epilogue(const Gemm& gemm) {
 }
 
 void Queue::flush_if_due() {
-  if (graphs_ == nullptr || stretch_.size() >= max_stretch) {
+  if (graphs_ == nullptr || segment_.size() >= max_segment) {
     flush();
   }
 }
 
 void Queue::flush() {
-  if (stretch_.size() == 0) {
+  if (segment_.size() == 0) {
     return;
   }
   // Nothing is issued twice, even after a failure.
-  const std::unique_ptr<Stretch, void (*)(Stretch*)> clear(&stretch_,
-                                                           [](Stretch* done) { done->clear(); });
+  const std::unique_ptr<Segment, void (*)(Segment*)> clear(&segment_,
+                                                           [](Segment* done) { done->clear(); });
   if (graphs_ != nullptr) {
-    graphs_->issue(stretch_, {gpu(), number_, stream_, blas_ ? &*blas_ : nullptr});
+    graphs_->issue(segment_, {gpu(), number_, stream_, blas_ ? &*blas_ : nullptr});
   } else {
-    stretch_.issue(0, stream_, nullptr);
+    segment_.issue(0, stream_, nullptr);
   }
 }
 

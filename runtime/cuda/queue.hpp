@@ -100,7 +100,7 @@ class Queue {
   std::shared_ptr<Memory> memory_;
   std::unique_ptr<Workspace> workspace_;
   std::optional<Blas> blas_;
-  Stretch stretch_;
+  Segment segment_;
 
   Owned forked_;
   std::vector<Side> sides_;

@@ -1,5 +1,4 @@
 #include "analysis/domain.hpp"
-#include "ir/ranks.hpp"
 
 #include <algorithm>
 
@@ -44,13 +43,18 @@ std::vector<AxisMap> gather_maps(const ir::Operation& operation, const AxisMap& 
   return maps;
 }
 
-std::vector<AxisMap> product_maps(const ir::Operation& operation, const AxisMap& result) {
-  AxisMap rows = result;
-  rows.back() = no_axis;
-  if (operation.get<bool>("flatten")) {
-    rows.push_back(no_axis);
+std::vector<AxisMap> matmul_maps(const ir::Operation& operation, const AxisMap& result) {
+  const ir::Type& left = operation.operands[0]->type;
+  const ir::Type& right = operation.operands[1]->type;
+  const bool is_linear = operation.opcode == Opcode::linear;
+  AxisMap rows(result.begin(), result.end() - (right.rank() > 1 ? 1 : 0));
+  AxisMap columns(rows.begin(), rows.end() - (!is_linear && left.rank() > 1 ? 1 : 0));
+  rows.insert(rows.end(), operation.get<bool>("flatten") ? 2 : 1, no_axis);
+  columns.push_back(no_axis);
+  if (right.rank() > 1) {
+    columns.insert(columns.end() - (is_linear ? 1 : 0), result.back());
   }
-  std::vector<AxisMap> maps{broadcast_map(rows, operation.operands[0]->type), {no_axis, no_axis}};
+  std::vector<AxisMap> maps{broadcast_map(rows, left), broadcast_map(columns, right)};
   if (operation.operands.size() == 3) {
     maps.push_back({result.back()});
   }
@@ -64,42 +68,31 @@ bool is_addressed(const ir::Operation& operation, std::size_t operand) {
   return (gathers && operand == 0) || operation.category() == Category::matrix;
 }
 
-bool can_be_packed(const ir::Value& weight) {
-  return weight.is(Opcode::constant) && weight.type.rank() == 2 &&
-         weight.type.element_count() != 0 && is_float(weight.type.dtype);
-}
-
 }  // namespace
 
-bool is_worth_packing(const ir::Value& weight, bool transposed) {
-  if (!can_be_packed(weight)) {
+bool is_worth_packing(const ir::Value& weight, int dim, bool flattens) {
+  if (!weight.is(Opcode::constant) || !weight.producer->weight->can_be_packed()) {
     return false;
   }
-  const std::int64_t columns = weight.type.shape[transposed ? 0 : 1].constant().value_or(0);
-  const std::int64_t depth = weight.type.shape[transposed ? 1 : 0].constant().value_or(0);
-  return depth < least_dot_product_depth || columns > (transposed ? max_narrow_columns : 1);
+  const std::int64_t columns = weight.producer->weight->shape()[dim == 0 ? 0 : 1];
+  const std::int64_t depth = weight.producer->weight->shape()[dim == 0 ? 1 : 0];
+  return columns > (dim == 0 && depth >= least_dot_product_depth ? max_narrow_columns
+                    : flattens                                   ? 0
+                                                                 : 1);
 }
 
-bool is_packed_product(const ir::Operation& operation) {
-  if (operation.category() != Category::matrix || is_half(operation.operands[0]->type.dtype)) {
-    return false;
-  }
-  const ir::Value& weight = *operation.operands[1];
-  return (operation.is_grouped() ? can_be_packed(weight)
-                                 : is_worth_packing(weight, operation.opcode == Opcode::linear)) &&
-         (!operation.get<bool>("flatten") ||
-          (operation.operands[0]->type.shape.end() - 2)->constant().value_or(0) > 0);
+int column_dim(const ir::OperationSpec& matmul) {
+  return matmul.opcode == Opcode::linear ? 0 : matmul.operands[1]->type.rank() - 1;
 }
 
 bool is_kernel_operation(const ir::Operation& operation) {
-  if (!operation.info().computes() || !operation.made_type().is_tensor ||
-      is_collective(operation)) {
+  if (!operation.info().traits.is_fusable || !operation.made_type().is_tensor) {
     return false;
   }
-  return operation.category() == Category::matrix
-             ? is_packed_product(operation)
-             : operation.opcode != Opcode::concat && operation.opcode != Opcode::index_put &&
-                   operation.opcode != Opcode::argsort && operation.opcode != Opcode::attention;
+  const DType dtype = operation.made_type().dtype;
+  return operation.category() != Category::matrix ||
+         (is_float(dtype) && !is_half(dtype) &&
+          (operation.operands[0]->type.rank() > 1 || operation.operands[1]->type.rank() > 1));
 }
 
 Domain::Domain(const ir::Operation& last) {
@@ -158,12 +151,13 @@ bool Domain::absorb(const ir::Operation& producer, bool stored) {
 }
 
 bool Domain::join(const ir::Operation& operation, const AxisMap& result, bool stored) {
-  // An operation that is dear, or can fail, runs once for each of its elements and no more. One
-  // that lacks only the innermost axes does so anyway, as kernels compute it outside their loops.
+  // An operation that is expensive, or can fail, runs once for each of its elements and no more.
+  // One that lacks only the innermost axes does so anyway, as kernels compute it outside their
+  // loops.
   const AxisMap own = without_gaps(result);
   const bool hoisted = own.size() < axes_.extents.size() &&
                        std::ranges::all_of(own, [&](int axis) { return axis < std::ssize(own); });
-  const bool once = stored || (operation.info().expensive && !hoisted) ||
+  const bool once = stored || (operation.info().traits.is_expensive && !hoisted) ||
                     may_fail_on_data(operation) || operation.category() == Category::reduction ||
                     operation.category() == Category::row;
   std::optional<std::vector<AxisMap>> operands = operand_maps(operation, result);
@@ -192,8 +186,8 @@ std::optional<std::vector<AxisMap>> Domain::operand_maps(const ir::Operation& op
     // Its columns must be the last axis, for the epilogue to run along them.
     const bool fits = axes_.work == Work::pointwise && fills_rows(result) &&
                       std::ranges::is_sorted(without_gaps(result));
-    axes_.work = Work::product;
-    return fits ? std::optional(product_maps(operation, result)) : std::nullopt;
+    axes_.work = Work::matmul;
+    return fits ? std::optional(matmul_maps(operation, result)) : std::nullopt;
   }
   std::optional<AxisMap> input = result;
   if (operation.category() == Category::reduction) {

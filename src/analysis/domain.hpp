@@ -11,24 +11,21 @@ namespace hostjit::analysis {
 
 // For each dimension of a value, its axis.
 using AxisMap = std::vector<int>;
-// A dimension of constant size 1, or one that an index operand or a product's inner loop addresses.
+// A dimension of constant size 1, or one that an index operand or a matmul's inner loop addresses.
 inline constexpr int no_axis = -1;
 
-// Whether it is a constant f32 or f64 matrix that has elements, and is not so narrow that dot
-// products beat tiles. If `transposed`, it is [columns, depth].
-bool is_worth_packing(const ir::Value& weight, bool transposed);
+// Whether it is a constant matrix of floats whose dimension `dim` is long enough to fill panels.
+bool is_worth_packing(const ir::Value& weight, int dim, bool flattens);
+// The dimension of the right operand of a `matmul` or `linear` that the result's columns run along.
+int column_dim(const ir::OperationSpec& matmul);
 
-// Whether this is a `matmul` or `linear` by such a weight, which kernels compute from a packed
-// copy. Other products go to BLAS.
-bool is_packed_product(const ir::Operation& operation);
-
-// Whether a kernel can compute it: a packed product, or any other operation that computes a tensor
-// but `concat`, `index_put`, `argsort` and `attention`.
+// Whether a kernel can compute it. Of matmuls, those are the ones that give `f32` or `f64`, but
+// not of two vectors.
 bool is_kernel_operation(const ir::Operation& operation);
 
 // Axes are "kept" or "reduced". All reductions and row operations of a group work along all the
 // reduced axes. A stored value covers every kept axis, and either all reduced axes or none. A group
-// holds at most one packed product, whose result covers every axis, and then has no reduced axes. A
+// holds at most one matmul, whose result covers every axis, and then has no reduced axes. A
 // `cumsum` shares its group with no reduction and no other row operation.
 class Domain {
  public:
@@ -48,11 +45,11 @@ class Domain {
   // In the order of the dimensions that reductions name, less those of constant size 1.
   const std::vector<int>& reduced_axes() const { return axes_.reduced; }
   const AxisMap& result_map(const ir::Operation& operation) const;
-  // Empty for a scalar. A packed product's weight has no axes; its bias has the result's last one.
+  // Empty for a scalar.
   const AxisMap& operand_map(const ir::Operation& operation, std::size_t operand) const;
 
  private:
-  enum class Work : std::uint8_t { pointwise, reduction, scan, product };
+  enum class Work : std::uint8_t { pointwise, reduction, scan, matmul };
 
   struct Axes {
     std::vector<ir::Size> extents;

@@ -5,7 +5,7 @@
 
 namespace hostjit::analysis {
 
-// `operation` rewrites the product's destination in place, and does no more than add `bias` to each
+// `operation` rewrites the matmul's destination in place, and does no more than add `bias` to each
 // row, apply the tanh form of GELU, or both in that order. It is null if there is no such
 // operation. `relu` is no epilogue: cuBLASLt does not say that its own keeps NaN.
 struct Epilogue {
@@ -14,6 +14,7 @@ struct Epilogue {
   bool tanh_gelu = false;
 };
 
-Epilogue epilogue_of(const ir::Function& function, const ir::Operation& product);
+// Of any operation; only a `matmul` has one.
+Epilogue epilogue_of(const ir::Function& function, const ir::Operation& matmul);
 
 }  // namespace hostjit::analysis

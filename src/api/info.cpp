@@ -38,6 +38,7 @@ std::vector<std::pair<std::string, std::string>> system_info() {
           {"LLVM", host.llvm_version},
           {"CPU", host.cpu},
           {"CPU features", host.features},
+          {"ISA", std::string(name_of(runtime::isa()))},
           {"threads", std::to_string(runtime::default_threads())},
           {"BLAS", runtime::blas_description()},
           {"GPUs", runtime::cuda::describe_gpus()}};

@@ -24,7 +24,7 @@ void add_handles(const Program& program, const ir::Values& values, std::vector<V
 Statement statement_of(const Program& program, const ir::Operation& operation) {
   Statement statement{.operation = std::string(operation.info().name),
                       .depth = operation.parent->depth};
-  if (operation.category() < ir::Category::region && operation.weight == nullptr) {
+  if (operation.info().infer != nullptr && operation.weight == nullptr) {
     statement.text = text::print(ProgramAccess::body(program), operation);
   }
   add_handles(program, operation.operands, statement.operands);

@@ -37,6 +37,17 @@ void lock(int descriptor) {
 
 }  // namespace
 
+MappedFile MappedFile::part(std::span<std::byte> some) const {
+  const auto give_back = [whole = owner, size = some.size()](void* start) mutable {
+    const auto page = static_cast<std::size_t>(getpagesize());
+    if (std::align(page, page, start, size) != nullptr) {
+      madvise(start, size / page * page, MADV_DONTNEED);
+    }
+    whole.reset();
+  };
+  return {std::shared_ptr<void>(some.data(), give_back), some};
+}
+
 MappedFile map_file(const std::filesystem::path& path) {
   struct stat status{};
   if (!is_regular_or_refused(path, status)) {

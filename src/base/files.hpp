@@ -24,6 +24,8 @@ struct MappedFile {
   std::string_view text() const {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
+  // Some of the bytes, which nothing else shows. Their pages are given back with the last owner.
+  MappedFile part(std::span<std::byte> some) const;
 };
 
 MappedFile map_file(const std::filesystem::path& path);

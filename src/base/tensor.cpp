@@ -11,21 +11,6 @@
 namespace hostjit {
 namespace {
 
-struct DTypeInfo {
-  std::string_view name;
-  std::int64_t bytes;
-};
-
-constexpr std::array<DTypeInfo, 9> dtypes{{{"f32", 4},
-                                           {"f64", 8},
-                                           {"f16", 2},
-                                           {"bf16", 2},
-                                           {"i8", 1},
-                                           {"u8", 1},
-                                           {"i32", 4},
-                                           {"i64", 8},
-                                           {"bool", 1}}};
-
 constexpr std::size_t alignment = 64;
 
 // One number at a time: GCC would clear the array with `rep stos`, which is slow to start.
@@ -65,17 +50,13 @@ std::byte* gather(const Tensor& tensor, std::size_t dim, const std::byte* from, 
 
 }  // namespace
 
-std::string_view name_of(DType dtype) { return dtypes[static_cast<std::size_t>(dtype)].name; }
+std::string_view name_of(DType dtype) { return detail::info(dtype).name; }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  const auto* found = std::ranges::find(dtypes, name, &DTypeInfo::name);
-  if (found == dtypes.end()) {
-    return std::nullopt;
-  }
-  return static_cast<DType>(found - dtypes.begin());
+  return detail::find_dtype([&](const auto& each) { return each.name == name; });
 }
 
-std::int64_t size_of(DType dtype) { return dtypes[static_cast<std::size_t>(dtype)].bytes; }
+std::int64_t size_of(DType dtype) { return detail::info(dtype).bytes; }
 
 std::string name_of(Device device) {
   return device.is_cpu() ? "cpu" : fmt::format("cuda:{}", device.index);

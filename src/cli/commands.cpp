@@ -9,6 +9,7 @@
 #include "display.hpp"
 #include "files.hpp"
 #include "hostjit/communicator.hpp"
+#include "hostjit/files.hpp"
 #include "hostjit/inspect.hpp"
 #include "interrupt.hpp"
 #include "page.hpp"
@@ -101,6 +102,11 @@ void signature_command(const Request& request) {
   };
   list("parameter", program.parameters());
   list("result", program.results());
+}
+
+void verify_command(const Request& request) {
+  verify(request.file);
+  fmt::print("{}: intact\n", request.file);
 }
 
 void info_command(const Request& /*request*/) {

@@ -10,6 +10,7 @@ void opt_command(const Request& request);
 void bench_command(const Request& request);
 void explain_command(const Request& request);
 void signature_command(const Request& request);
+void verify_command(const Request& request);
 void info_command(const Request& request);
 
 // To standard error, and only with `--profile`.

@@ -29,7 +29,8 @@ Exact load_element(DType dtype, const std::byte* address);
 // Stores a nearby value of the dtype, if there is one. Returns whether it is `value` itself.
 bool store_element(DType dtype, std::byte* address, Exact value);
 
-// The shortest text that tells the value from the others of its dtype, or of `f32` for the halves.
+// The shortest text that tells the value from the others of its dtype, or of `f32` for 16-bit
+// floats.
 std::string element_text(DType dtype, Exact value);
 
 // A tensor as it is, or a scalar as a tensor of rank 0.

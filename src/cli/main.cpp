@@ -135,14 +135,14 @@ class Command {
                "The most threads (default: the processors at hand)");
     add_number("--streams", options.streams, 0, "The most iterations of a stream_for in flight");
     add_number("--split", options.split, 0,
-               "Split chains of products into a stream_for of this many parts");
+               "Split chains of matmuls into a stream_for of this many parts");
     add_number("--rank-timeout", options.rank_timeout, 0.0,
                "The longest wait for other ranks, in seconds (default: 60)");
     add("--memory-limit", "BYTES", "Refuse a call that needs more, such as 64MiB",
         [&options](const std::string& text) {
           options.memory_limit = bytes_in("--memory-limit", text);
         });
-    command_.add_flag("--tf32", options.cuda.tf32, "Let f32 products on a GPU use TF32");
+    command_.add_flag("--tf32", options.cuda.tf32, "Let f32 matmuls on a GPU use TF32");
     command_.add_flag_callback(
         "--no-graphs", [&options] { options.cuda.graphs = false; },
         "Launch every kernel by itself, not as a CUDA graph");
@@ -268,6 +268,8 @@ int dispatch(int argc, char** argv) {
       .with_output("page.html", "The page to write")
       ->required();
   Command(app, request, "signature", "List a program's parameters and results", signature_command)
+      .with_file();
+  Command(app, request, "verify", "Check the checksums of a saved program", verify_command)
       .with_file();
   Command(app, request, "info", "Print versions, CPU features, BLAS and GPUs", info_command);
   try {

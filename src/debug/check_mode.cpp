@@ -7,8 +7,10 @@
 #include <condition_variable>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "analysis/aliases.hpp"
+#include "analysis/epilogue.hpp"
 #include "base/strides.hpp"
 #include "debug/comparison.hpp"
 #include "engine/options.hpp"
@@ -25,6 +27,8 @@ namespace {
 
 // As a float of any width it is NaN, so reading what was never written is reported.
 constexpr int poison = 0xFF;
+// TF32 has the precision of `f16`.
+constexpr double tf32_slack = 100;
 
 // Host copies that overlap as the originals do.
 std::vector<Datum> copies_of(std::span<const Datum> data, Stream stream) {
@@ -66,6 +70,7 @@ class LockStep final : public runtime::Observer, private interp::Host {
   explicit LockStep(const CheckedCall& call)
       : function_(call.lowered),
         device_(device_named(call.options.device)),
+        uses_tf32_(call.options.cuda.tf32 && !device_.is_cpu()),
         arguments_(copies_of(call.arguments, call.stream)),
         thread_([this] { interpret(); }) {}
   LockStep(const LockStep&) = delete;
@@ -77,7 +82,7 @@ class LockStep final : public runtime::Observer, private interp::Host {
     changed_.notify_all();
   }
 
-  void start(runtime::Context& /*context*/) override {}
+  void start(runtime::Context& /*context*/, std::uint32_t /*operation*/) override {}
 
   void end(runtime::Context& context, std::uint32_t id, const std::int64_t* words) override {
     const ir::Operation& operation = function_.operations()[id];
@@ -197,9 +202,14 @@ class LockStep final : public runtime::Observer, private interp::Host {
                  member->category() == ir::Category::matrix;
         })) {
       analysis::for_each_read(operation, [&](const ir::Value& read) {
-        step.scale = std::max(step.scale, magnitude_of(tensor_of(read)));
+        scale_ = std::max(scale_, magnitude_of(tensor_of(read)));
       });
+      scale_ *= uses_tf32_ && operation.opcode == ir::Opcode::matmul ? tf32_slack : 1;
     }
+    if (!device_.is_cpu() && analysis::epilogue_of(function_, operation).operation != nullptr) {
+      return;
+    }
+    step.scale = std::exchange(scale_, 0);
     std::unique_lock lock(mutex_);
     step_ = &step;
     changed_.notify_all();
@@ -225,6 +235,8 @@ class LockStep final : public runtime::Observer, private interp::Host {
 
   const ir::Function& function_;
   Device device_;
+  bool uses_tf32_;
+  double scale_ = 0;  // of the step that has begun
   std::vector<Datum> arguments_;
   std::vector<Datum> results_;
   std::mutex mutex_;
@@ -311,9 +323,6 @@ Options for_inspection(Options options, const ir::Function& function) {
                       "the check mode cannot take this, since it would have to do it twice");
       }
     }
-    options.skip_passes.insert(options.skip_passes.end(),
-                               {"reuse-buffers", "promote-allocas", "plan-memory"});
-    options.cuda.tf32 = false;
   }
   return options;
 }

@@ -10,7 +10,7 @@
 namespace hostjit {
 namespace {
 
-// Room for sums in another order, and for a few roundings of halves in a row.
+// Room for sums in another order, and for a few roundings of 16-bit floats in a row.
 double tolerance_of(DType dtype) {
   switch (dtype) {
     case DType::f64:

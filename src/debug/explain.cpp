@@ -19,7 +19,8 @@ constexpr std::int64_t assumed_size = 16;
 
 class Explainer {
  public:
-  explicit Explainer(const ir::Function& function) : function_(function), aliases_(function) {}
+  Explainer(const ir::Function& function, bool on_gpu)
+      : function_(function), on_gpu_(on_gpu), aliases_(function) {}
 
   Explanation run(const std::map<std::string, std::int64_t>& sizes, const jit::Interface& code) {
     result_.function = function_.name();
@@ -59,11 +60,15 @@ class Explainer {
   }
 
   void add_step(const ir::Operation& operation, const std::string& kernel) {
-    const bool blas = operation.opcode == Opcode::matmul && kernel.empty();
+    const bool blas = std::ranges::any_of(operation.members(), [&](const ir::Operation* member) {
+      return member->opcode == Opcode::matmul && on_gpu_
+                 ? true
+                 : member->get<std::string>("method") == "blas";
+    });
     Explanation::Step step{blas ? "blas" : "kernel",
-                           blas             ? "gemm"
-                           : kernel.empty() ? std::string(operation.info().name)
-                                            : kernel,
+                           !kernel.empty() ? kernel
+                           : blas          ? "gemm"
+                                           : std::string(operation.info().name),
                            {},
                            operation.location.line,
                            operation.parent->depth};
@@ -109,6 +114,7 @@ class Explainer {
   }
 
   const ir::Function& function_;
+  bool on_gpu_;
   analysis::Aliases aliases_;
   Explanation result_{};
   std::vector<std::int64_t> step_ids_;
@@ -123,7 +129,7 @@ Explanation explain(const Program& program, const std::map<std::string, std::int
   const std::unique_ptr<ir::Function> lowered = lower(ProgramAccess::body(program), options);
   const jit::Code code(*lowered, options.alloca_lowering,
                        target_of(options).gpu ? named_architecture(options) : 0);
-  return Explainer(*lowered).run(sizes, code.interface());
+  return Explainer(*lowered, target_of(options).gpu).run(sizes, code.interface());
 }
 
 }  // namespace hostjit

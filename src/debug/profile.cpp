@@ -15,8 +15,7 @@ std::chrono::steady_clock::time_point once_idle(const runtime::Context& context)
   return std::chrono::steady_clock::now();
 }
 
-OperationTime label_of(const ir::Operation& operation) {
-  OperationTime time;
+OperationTime label_of(const ir::Operation& operation, OperationTime time = {}) {
   for (const ir::Operation* member : operation.members()) {
     if (member->opcode != ir::Opcode::yield) {
       time.operations += (time.operations.empty() ? "" : " ") + std::string(member->info().name);
@@ -28,7 +27,10 @@ OperationTime label_of(const ir::Operation& operation) {
 
 }  // namespace
 
-void Profile::Stopwatch::start(runtime::Context& context) { start_ = once_idle(context); }
+void Profile::Stopwatch::start(runtime::Context& context, std::uint32_t operation) {
+  first_ = operation;
+  start_ = once_idle(context);
+}
 
 void Profile::Stopwatch::end(runtime::Context& context, std::uint32_t operation,
                              const std::int64_t* /*words*/) {
@@ -40,8 +42,11 @@ void Profile::Stopwatch::end(runtime::Context& context, std::uint32_t operation,
   const runtime::ForkDelay delay;
   const std::scoped_lock lock(profile_.mutex_);
   const auto [position, added] = profile_.positions_.try_emplace(&step, profile_.times_.size());
-  OperationTime& time =
-      added ? profile_.times_.emplace_back(label_of(step)) : profile_.times_[position->second];
+  if (added) {
+    profile_.times_.push_back(label_of(
+        step, first_ == operation ? OperationTime() : label_of(lowered_.operations()[first_])));
+  }
+  OperationTime& time = profile_.times_[position->second];
   ++time.runs;
   time.seconds += taken.count();
 }

@@ -21,17 +21,18 @@ class Profile {
     Stopwatch(Profile& profile, const ir::Function& lowered)
         : profile_(profile), lowered_(lowered) {}
 
-    void start(runtime::Context& context) override;
+    void start(runtime::Context& context, std::uint32_t operation) override;
     void end(runtime::Context& context, std::uint32_t operation,
              const std::int64_t* words) override;
 
    private:
     Profile& profile_;
     const ir::Function& lowered_;
+    std::uint32_t first_ = 0;
     std::chrono::steady_clock::time_point start_;
   };
 
-  // The dearest first.
+  // The slowest first.
   std::vector<OperationTime> times() const;
 
  private:

@@ -125,7 +125,7 @@ void ActiveCall::communicate(runtime::Context& context, runtime::Place place, st
     std::int64_t* rest = words + sizeof(head) / sizeof(*words);
     step.tensors = {std::get<Tensor>(take_datum(type, device_, rest)),
                     std::get<Tensor>(take_datum(type, device_, rest))};
-    // This ends the stretch that may become a graph.
+    // This ends the segment that may become a graph.
     if (runtime::cuda::Queue* queue = context.gpu.queue) {
       queue->flush();
       stream = queue->stream();

@@ -12,16 +12,14 @@
 #include <cerrno>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <unordered_map>
 
 #include "base/files.hpp"
 #include "engine/program_access.hpp"
 #include "engine/saved_text.hpp"
+#include "engine/stored_tensors.hpp"
 #include "hostjit/error.hpp"
 #include "jit/digest.hpp"
-#include "runtime/fork.hpp"
 #include "text/parser.hpp"
-#include "text/printer.hpp"
 #include "text/safetensors.hpp"
 
 namespace hostjit {
@@ -29,60 +27,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t most_inline_elements = 16;
 constexpr int most_tries = 100;
 constexpr std::size_t checksum_digits = 32;
 constexpr std::string_view pending_mark = ".pending-";
 
 fs::path pending_path(fs::path weights_path, const std::string& checksum) {
   return weights_path += std::string(pending_mark) + checksum;
-}
-
-std::string_view bytes_of(const Tensor& dense) {
-  return {static_cast<const char*>(dense.data()),
-          static_cast<std::size_t>(dense.element_count() * size_of(dense.dtype()))};
-}
-
-// The tensors of one file. Equal ones are stored once, however they came to be.
-class StoredTensors {
- public:
-  // Gives the name that it is stored under.
-  std::string add(std::string name, const Tensor& tensor) {
-    const Tensor dense = tensor.is_dense() ? tensor : tensor.clone();
-    std::string& equal =
-        by_contents_[fmt::format("{} {} {}", name_of(dense.dtype()), fmt::join(dense.shape(), ","),
-                                 jit::checksum(bytes_of(dense)))];
-    if (!equal.empty() && bytes_of(tensors_.at(equal)) == bytes_of(dense)) {
-      return equal;
-    }
-    // The format keeps "__metadata__" for itself.
-    while (name.empty() || name == "__metadata__" || !tensors_.emplace(name, dense).second) {
-      name = fmt::format("{}.{}", name.empty() ? "constant" : name, tensors_.size());
-    }
-    return equal = name;
-  }
-
-  const text::NamedTensors& tensors() const { return tensors_; }
-
- private:
-  text::NamedTensors tensors_;
-  std::unordered_map<std::string, std::string> by_contents_;
-};
-
-std::string print_storing(const ir::Function& function, const std::string& weights_file,
-                          StoredTensors& stored) {
-  const runtime::ForkDelay delay;
-  std::unordered_map<const ir::Weight*, std::string> names;
-  return text::print(function, [&](const ir::Weight& weight) -> text::WeightPlace {
-    if (weight.element_count() <= most_inline_elements) {
-      return {};
-    }
-    std::string& name = names[&weight];
-    if (name.empty()) {
-      name = stored.add(weight.name(), weight.peek());
-    }
-    return {weights_file, name};
-  });
 }
 
 // What saves that were cut short left behind.
@@ -115,16 +65,6 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
-// By this a weights file shows that a save wrote it. It fits no other tensors, so it is of no use
-// to a tool that copies a file's metadata.
-text::Metadata signature_of(const text::NamedTensors& tensors) {
-  std::string checksums;
-  for (const auto& [name, tensor] : tensors) {
-    checksums += jit::checksum(name) + jit::checksum(bytes_of(tensor));
-  }
-  return {{"hostjit", jit::checksum(checksums)}};
-}
-
 // `model.safetensors` is also what a checkpoint is usually called, and that must not be lost. Nor
 // must the weights of a program that has been renamed.
 bool is_saved_with(std::string_view old_text, const fs::path& weights_path) {
@@ -136,12 +76,8 @@ bool is_saved_with(std::string_view old_text, const fs::path& weights_path) {
   }
   try {
     const MappedFile file = map_file(weights_path);
-    // This also knows a file with no signature.
-    if (old_text.find(jit::checksum(file.text())) != old_text.npos) {
-      return true;
-    }
-    const text::NamedTensors tensors = text::read_safetensors(file);
-    return file.text().starts_with(text::safetensors_header(tensors, signature_of(tensors)));
+    // Version 1 has only the checksum in the text.
+    return old_text.find(jit::checksum(file.text())) != old_text.npos || is_intact(file);
   } catch (const FileError&) {
     return false;
   }
@@ -155,15 +91,16 @@ fs::path through_links(const fs::path& path) {
 }
 
 void write_files(const fs::path& path, const fs::path& weights_path, Manifest manifest,
-                 std::string_view program_text, const text::NamedTensors& tensors) {
+                 std::string_view program_text, const StoredTensors& stored) {
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   DraftFile text_draft(path);
   std::optional<DraftFile> weights_draft;
-  if (!tensors.empty()) {
-    text::write_safetensors(weights_draft.emplace(weights_path), tensors, signature_of(tensors));
+  if (!stored.tensors().empty()) {
+    text::write_safetensors(weights_draft.emplace(weights_path), stored.tensors(),
+                            stored.metadata());
     weights_draft->sync();
     manifest.weights_file = weights_path.filename().string();
-    manifest.weights_checksum = jit::checksum(map_file(weights_draft->path()).text());
+    manifest.weights_checksum = jit::checksum(text::header_of(map_file(weights_draft->path())));
   }
   text_draft.write(seal(path, manifest, program_text));
   text_draft.sync();
@@ -203,7 +140,7 @@ MappedFile map_weights(const fs::path& weights_path, const std::string& checksum
   }
 }
 
-text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) {
+text::NamedWeights read_weights(const fs::path& path, const Manifest& manifest, bool verifies) {
   fs::path weights_path = path.parent_path() / manifest.weights_file;
   if (std::error_code ignored; !fs::exists(weights_path, ignored)) {
     weights_path = through_links(path).parent_path() / manifest.weights_file;
@@ -211,13 +148,18 @@ text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) 
   try {
     const MappedFile file = map_weights(weights_path, manifest.weights_checksum);
     refuse_lfs_pointer(file.text());
-    if (jit::checksum(file.text()) != manifest.weights_checksum) {
+    const bool is_first = manifest.version == 1;
+    if (jit::checksum(is_first ? file.text() : text::header_of(file)) !=
+            manifest.weights_checksum ||
+        (verifies && !is_first && !is_intact(file))) {
       refuse_file(weights_path,
                   fmt::format("it is damaged, or was not saved with {}", path.string()));
     }
-    // Checking has made every page resident. They come back as they are used.
+    // The pages that checking has made resident come back as they are used.
     madvise(file.bytes.data(), file.bytes.size(), MADV_DONTNEED);
-    return text::read_safetensors(file);
+    text::Metadata metadata;
+    const text::NamedTensors tensors = text::read_safetensors(file, &metadata);
+    return text::weights_in(tensors, metadata, fs::absolute(weights_path));
   } catch (const FileError& error) {
     refuse_file(weights_path, fmt::format("cannot read it: {}", error.what()));
   }
@@ -225,35 +167,40 @@ text::NamedTensors read_weights(const fs::path& path, const Manifest& manifest) 
 
 Program load_text(const fs::path& path, std::string_view text,
                   const std::optional<Manifest>& sealed, const std::string& entry,
-                  Attachments* attachments) {
+                  Attachments* attachments, bool verifies) {
+  if (verifies && !sealed) {
+    refuse_file(
+        path, "it has no checksums: `save` did not write it, or its first and last lines are gone");
+  }
   const Manifest manifest = sealed.value_or(Manifest());
   text::WeightFiles files;
   if (!manifest.weights_file.empty()) {
-    files[manifest.weights_file] = read_weights(path, manifest);
+    files[manifest.weights_file] = read_weights(path, manifest, verifies);
   }
   Program program = ProgramAccess::make(
       text::parse(text, {.entry = entry, .file_name = path.string()}, files, sealed.has_value()));
   if (attachments != nullptr) {
-    const text::NamedTensors& stored = files[manifest.weights_file];
+    const text::NamedWeights& stored = files[manifest.weights_file];
     *attachments = {.metadata = manifest.metadata};
     for (const auto& [name, stored_name] : manifest.attached) {
       if (!stored.contains(stored_name)) {
         refuse_file(path, fmt::format("it is damaged: the tensor \"{}\" is missing", name));
       }
-      attachments->tensors.emplace(name, stored.at(stored_name).clone());
+      attachments->tensors.emplace(name, stored.at(stored_name)->dense().clone());
     }
   }
   return program;
 }
 
-Program load_latest(const fs::path& path, const std::string& entry, Attachments* attachments) {
+Program load_latest(const fs::path& path, const std::string& entry, Attachments* attachments,
+                    bool verifies = false) {
   for (int tries = 0; tries < most_tries; ++tries) {
     const PinnedPath pinned(path);
     try {
       const std::string text = read_text(path);
       refuse_lfs_pointer(text);
       const std::optional<Manifest> manifest = unseal(path, text);
-      Program program = load_text(path, text, manifest, entry, attachments);
+      Program program = load_text(path, text, manifest, entry, attachments, verifies);
       // Plain text has no checksum to tell whose weights it got.
       if (manifest || !pinned.is_replaced()) {
         return program;
@@ -279,6 +226,8 @@ Program load(const fs::path& path, const std::string& entry, Attachments& attach
   return load_latest(path, entry, &attachments);
 }
 
+void verify(const fs::path& path) { load_latest(path, "", nullptr, true); }
+
 void save(const Program& program, const fs::path& given_path, const Attachments& attachments) {
   const fs::path path = through_links(given_path);
   if (path.extension() == ".safetensors") {
@@ -289,7 +238,7 @@ void save(const Program& program, const fs::path& given_path, const Attachments&
   weights_path += ".safetensors";
   StoredTensors stored;
   const std::string program_text =
-      print_storing(ProgramAccess::body(program), weights_path.filename().string(), stored);
+      stored.print_storing(ProgramAccess::body(program), weights_path.filename().string());
   Manifest manifest{.metadata = attachments.metadata};
   for (const auto& [name, tensor] : attachments.tensors) {
     if (!tensor.device().is_cpu()) {
@@ -306,7 +255,7 @@ void save(const Program& program, const fs::path& given_path, const Attachments&
       }
       return;
     }
-    write_files(path, weights_path, std::move(manifest), program_text, stored.tensors());
+    write_files(path, weights_path, std::move(manifest), program_text, stored);
   } catch (const FileError& error) {
     refuse_file(path, fmt::format("cannot write it: {}", error.what()));
   }

@@ -73,7 +73,7 @@ GpuFunction::GpuFunction(cuda::Gpu& gpu, const jit::Interface& interface,
       options_(options),
       status_words_(gpu) {
   const cuda::Gpu::Scope scope(gpu);
-  if (interface.has_products) {
+  if (interface.has_matmuls) {
     cuda::cublas();
   }
   for (const auto& weight : interface.weights) {

@@ -62,7 +62,8 @@ int named_architecture(const Options& options) {
 }
 
 passes::Target target_of(const Options& options) {
-  return {.gpu = !device_named(options.device).is_cpu(), .split = options.split};
+  return {
+      .gpu = !device_named(options.device).is_cpu(), .isa = runtime::isa(), .split = options.split};
 }
 
 void check_options(const Options& options) {

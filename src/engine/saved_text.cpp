@@ -16,7 +16,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, weights_file, weights_checksum, met
 
 namespace {
 
-constexpr std::uint64_t format_version = 1;
 constexpr std::string_view version_mark = "// hostjit format ";
 constexpr std::string_view manifest_mark = "// ";
 constexpr std::string_view checksum_mark = "// hostjit checksum ";
@@ -32,7 +31,7 @@ std::string checksum_line(std::string covered) {
   return std::string(checksum_mark) + jit::checksum(covered);
 }
 
-void check_version(const std::filesystem::path& path, std::string_view digits) {
+std::uint64_t checked_version(const std::filesystem::path& path, std::string_view digits) {
   std::uint64_t version = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), version);
   if (version > format_version) {
@@ -40,6 +39,7 @@ void check_version(const std::filesystem::path& path, std::string_view digits) {
                                   "version {}; a newer hostjit saved it",
                                   version, format_version));
   }
+  return version;
 }
 
 Manifest read_manifest(const std::filesystem::path& path, std::string_view text) {
@@ -70,8 +70,9 @@ std::string seal(const std::filesystem::path& path, const Manifest& manifest,
 std::optional<Manifest> unseal(const std::filesystem::path& path, std::string_view text) {
   text = trimmed(text);
   const std::size_t last_line = text.rfind('\n') + 1;
+  std::uint64_t version = 0;
   if (text.starts_with(version_mark)) {
-    check_version(path, text.substr(version_mark.size()));
+    version = checked_version(path, text.substr(version_mark.size()));
   } else if (!text.substr(last_line).starts_with(checksum_mark)) {
     return std::nullopt;
   }
@@ -81,6 +82,7 @@ std::optional<Manifest> unseal(const std::filesystem::path& path, std::string_vi
                 "program, delete its first and last lines)");
   }
   Manifest manifest = read_manifest(path, text);
+  manifest.version = version;
   if (manifest.weights_file.find('/') != std::string::npos) {
     refuse_file(path, "it is damaged: its weights are not beside it");
   }

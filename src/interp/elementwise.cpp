@@ -254,7 +254,7 @@ Number arithmetic(const ir::Operation& operation, const Numbers& numbers,
   return result(operation, x, y);
 }
 
-// Halves are computed in f32, and so rounded twice.
+// 16-bit floats are computed in f32, and so rounded twice.
 Number in_arithmetic_dtype(const ir::Operation& operation, Number result) {
   return is_half(operation.made_type().dtype) ? converted(result, DType::f32) : result;
 }

@@ -121,6 +121,8 @@ Tensor perform_view(const Step& step) {
       return reshape(step);
     case ir::Opcode::permute:
       return permuted(step.tensor(0), dims_from_front(step.operation.get<Sizes>("dims")));
+    case ir::Opcode::pack:
+      return step.tensor(0);
     case ir::Opcode::slice:
       return slice(step);
     case ir::Opcode::select:

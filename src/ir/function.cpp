@@ -161,16 +161,14 @@ void for_each_written_size(const OperationSpec& operation, const std::function<v
 }
 
 bool may_fail_on_data(const Operation& operation) {
-  if (operation.opcode == Opcode::floordiv || operation.opcode == Opcode::rem ||
-      operation.opcode == Opcode::fmod) {
+  if (operation.info().traits.checks_divisors) {
     const std::optional<Immediate>& divisor = operation.operands[1]->immediate;
     const Size* size = divisor ? std::get_if<Size>(&*divisor) : nullptr;
     // A multiple of 256 may wrap to zero in a narrow dtype.
     const bool safe = size != nullptr && size->constant().value_or(0) % 256 != 0;
     return !is_float(operation.operand_dtype) && !safe;
   }
-  return operation.opcode == Opcode::index_select || operation.opcode == Opcode::index ||
-         operation.opcode == Opcode::index_put || operation.opcode == Opcode::scatter;
+  return operation.info().traits.checks_indices;
 }
 
 }  // namespace hostjit::ir

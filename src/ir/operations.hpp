@@ -16,7 +16,7 @@ enum class Opcode : std::uint8_t {
   floor, ceil, round, trunc, fmod, atan2, copysign, log1p, expm1, xor_, shift_left, shift_right,
   sum, mean, prod, amax, amin, argmax, softmax, cumsum, layer_norm,
   matmul, linear,
-  reshape, view, permute, slice, select, expand, shard, unfold,
+  reshape, view, permute, slice, select, expand, shard, unfold, pack,
   full, arange, concat, index_select, index, index_put, argsort, attention,
   all_reduce, all_gather, reduce_scatter, broadcast, rank, world_size,
   size, item, load, viewable,
@@ -38,6 +38,16 @@ enum class Category : std::uint8_t {
   effect,      // has no result, and is never dropped
   region,      // holds blocks
   terminator,  // ends a block
+};
+
+// What passes may assume of an operation. Each row of the table states its own.
+struct Traits {
+  bool computes = false;    // it makes a new tensor, and so takes `out=`
+  bool is_pure = false;     // its result is a function of its operands, so it may move or be shared
+  bool is_fusable = false;  // a kernel can compute it
+  bool checks_indices = false;   // a bad one makes it fail
+  bool checks_divisors = false;  // of integers, a zero makes it fail
+  bool is_expensive = false;     // it costs many instructions an element, so fusion does it once
 };
 
 // How an element-wise operation gets from its operands' promoted dtype to its own.
@@ -74,17 +84,15 @@ struct OperationInfo {
   Opcode opcode;
   std::string_view name;
   Category category;
+  Traits traits;
   int min_operands;
   int max_operands;
   // The shape rule. Null for operations with regions and for terminators, which the builder knows.
   void (*infer)(Inference&) = nullptr;
   std::vector<AttributeSpec> attributes = {};
   Promotion promotion = Promotion::same;
-  // Costs many instructions an element, so that fusion does not compute it twice.
-  bool expensive = false;
 
-  // Whether it computes a new tensor, and so takes `out=`.
-  bool computes() const { return category <= Category::creation; }
+  bool computes() const { return traits.computes; }
 };
 
 std::span<const OperationInfo> all_operations();

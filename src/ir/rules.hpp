@@ -40,6 +40,7 @@ void select(Inference& in);
 void expand(Inference& in);
 void shard(Inference& in);
 void unfold(Inference& in);
+void pack(Inference& in);
 void size(Inference& in);
 void item(Inference& in);
 void load(Inference& in);

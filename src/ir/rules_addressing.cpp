@@ -173,6 +173,14 @@ void permute(Inference& in) {
   in.set_result(std::move(type));
 }
 
+void pack(Inference& in) {
+  if (!in.operand(0).is(Opcode::constant) || !in.operand(0).producer->weight->can_be_packed()) {
+    in.refuse("a constant matrix of floats that has elements", in.describe(0));
+  }
+  in.operation().dims = {in.dimension(in.operation().integer("dim"), in.operand(0))};
+  in.set_result(in.tensor(0));
+}
+
 void slice(Inference& in) {
   const std::size_t dim = working_dim(in);
   Type type = in.tensor(0);

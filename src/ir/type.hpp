@@ -52,7 +52,7 @@ struct Annotation {
 
 // PyTorch's rule for two tensors with dimensions.
 DType promote(DType left, DType right);
-// The dtype that arithmetic on `dtype` is done in: `f32` for the halves, else itself.
+// The dtype that arithmetic on `dtype` is done in: `f32` for 16-bit floats, else itself.
 DType arithmetic_dtype(DType dtype);
 
 }  // namespace hostjit::ir

@@ -1,52 +1,11 @@
 #include "ir/weight.hpp"
 
-#include <algorithm>
+#include <array>
+
+#include "base/element.hpp"
+#include "base/panels.hpp"
 
 namespace hostjit::ir {
-namespace {
-
-// The rows of a panel that a transposition fills at a time, so that they stay in the L1 cache.
-constexpr std::int64_t rows_at_once = 64;
-
-// Calls `move(element of the matrix, element of the panels)` for each pair.
-template <typename T, typename Move>
-void pair_elements(const Tensor& dense, bool transposed, const Tensor& packed, const Move& move) {
-  const std::int64_t columns = dense.shape()[transposed ? 0 : 1];
-  const std::int64_t depth = packed.shape()[1];
-  const std::int64_t width = packed.shape()[2];
-  T* matrix = static_cast<T*>(dense.data());
-  T* panel = static_cast<T*>(packed.data());
-  for (std::int64_t first = 0; first < columns; first += width, panel += depth * width) {
-    const std::int64_t used = std::min(width, columns - first);
-    for (std::int64_t row = 0; !transposed && row < depth; ++row) {
-      for (std::int64_t column = 0; column < used; ++column) {
-        move(matrix[row * columns + first + column], panel[row * width + column]);
-      }
-    }
-    for (std::int64_t top = 0; transposed && top < depth; top += rows_at_once) {
-      const std::int64_t bottom = std::min(depth, top + rows_at_once);
-      for (std::int64_t column = 0; column < used; ++column) {
-        for (std::int64_t row = top; row < bottom; ++row) {
-          move(matrix[(first + column) * depth + row], panel[row * width + column]);
-        }
-      }
-    }
-  }
-}
-
-template <typename Move>
-void pair_bits(const Tensor& dense, bool transposed, const Tensor& packed, const Move& move) {
-  switch (size_of(dense.dtype())) {
-    case sizeof(std::uint16_t):
-      return pair_elements<std::uint16_t>(dense, transposed, packed, move);
-    case sizeof(float):
-      return pair_elements<float>(dense, transposed, packed, move);
-    default:
-      return pair_elements<double>(dense, transposed, packed, move);
-  }
-}
-
-}  // namespace
 
 Weight::Weight(const Tensor& dense, std::string file, std::string name)
     : type_(dense.dtype(), nullptr, dense.shape()),
@@ -56,6 +15,13 @@ Weight::Weight(const Tensor& dense, std::string file, std::string name)
       is_borrowed_(dense.owner() == nullptr),
       held_(dense.owner()),
       dense_owner_(held_) {}
+
+Weight::Weight(const Tensor& panels, int dim, std::int64_t size, std::string file, std::string name)
+    : type_(panels.dtype(), nullptr,
+            dim == 0 ? std::array{size, panels.shape()[1]} : std::array{panels.shape()[1], size}),
+      file_(std::move(file)),
+      name_(std::move(name)),
+      packed_{{dim, panels}} {}
 
 Tensor Weight::dense() const {
   const std::scoped_lock lock(mutex_);
@@ -68,27 +34,23 @@ Tensor Weight::peek() const {
   return row_major();
 }
 
-Tensor Weight::packed(Packing packing, const Allocate& allocate) const {
-  const std::scoped_lock lock(mutex_);
-  if (const auto known = packed_.find(packing); known != packed_.end()) {
-    return known->second;
-  }
-  const std::int64_t depth = shape()[packing.transposed ? 1 : 0];
-  const std::int64_t count = (shape()[packing.transposed ? 0 : 1] - 1) / packing.width + 1;
-  const Tensor panels = allocate({count, depth, packing.width});
-  const std::int64_t panel_bytes = depth * packing.width * size_of(dtype());
-  std::fill_n(static_cast<std::byte*>(panels.data()) + (count - 1) * panel_bytes, panel_bytes,
-              std::byte{});
-  pair_bits(row_major(), packing.transposed, panels, [](auto from, auto& to) { to = from; });
-  packed_.emplace(packing, panels);
-  is_borrowed_ = false;
-  held_.reset();
-  return panels;
+bool Weight::can_be_packed() const {
+  return shape().size() == 2 && element_count() > 0 && is_float(dtype());
 }
 
-bool Weight::is_packed(Packing packing) const {
+Tensor Weight::packed(int dim, PanelMemory& memory) const {
   const std::scoped_lock lock(mutex_);
-  return packed_.contains(packing);
+  if (!packed_.contains(dim)) {
+    packed_.emplace(dim, pack(row_major(), dim, memory));
+    is_borrowed_ = false;
+    held_.reset();
+  }
+  return packed_.at(dim);
+}
+
+bool Weight::is_packed(int dim) const {
+  const std::scoped_lock lock(mutex_);
+  return packed_.contains(dim);
 }
 
 void Weight::end_loan() const {
@@ -102,7 +64,7 @@ std::vector<Tensor> Weight::forms() const {
   if (std::shared_ptr<void> owner = dense_owner_.lock()) {
     all.push_back({dtype(), dense_, shape(), {}, std::move(owner)});
   }
-  for (const auto& [packing, panels] : packed_) {
+  for (const auto& [dim, panels] : packed_) {
     all.push_back(panels);
   }
   return all;
@@ -112,9 +74,9 @@ Tensor Weight::row_major() const {
   if (std::shared_ptr<void> owner = dense_owner_.lock(); owner != nullptr || is_borrowed_) {
     return {dtype(), dense_, shape(), {}, std::move(owner)};
   }
-  const auto& [packing, panels] = *packed_.begin();
+  const auto& [dim, panels] = *packed_.begin();
   Tensor matrix = Tensor::empty(dtype(), shape());
-  pair_bits(matrix, packing.transposed, panels, [](auto& to, auto from) { to = from; });
+  unpack(panels, dim, matrix);
   dense_ = matrix.data();
   dense_owner_ = matrix.owner();
   return matrix;

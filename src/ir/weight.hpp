@@ -2,9 +2,7 @@
 // it shares it. They are held once: row-major, or packed as a matmul reads them.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,24 +11,19 @@
 
 #include "hostjit/tensor.hpp"
 
+namespace hostjit {
+class PanelMemory;
+}
+
 namespace hostjit::ir {
 
-// A matrix of [K, N] or, if `transposed`, of [N, K], as [panels, K, width], with zeros past column
-// N. That only permutes it.
-struct Packing {
-  bool transposed;
-  std::int64_t width;
-
-  friend auto operator<=>(const Packing&, const Packing&) = default;
-};
-
-// Any thread may use it.
+// Any thread may use it. The `dim` of a packed form is the dimension that is cut into panels.
 class Weight {
  public:
-  using Allocate = std::function<Tensor(const std::array<std::int64_t, 3>& shape)>;
-
   // `dense` is row-major. If it has no owner, it is borrowed until `end_loan`.
   explicit Weight(const Tensor& dense, std::string file = {}, std::string name = {});
+  // From its packed form alone.
+  Weight(const Tensor& panels, int dim, std::int64_t size, std::string file, std::string name);
 
   DType dtype() const { return type_.dtype(); }
   std::span<const std::int64_t> shape() const { return type_.shape(); }
@@ -43,9 +36,10 @@ class Weight {
   Tensor dense() const;
   Tensor peek() const;
 
+  bool can_be_packed() const;
   // It is made once. From then on the row-major form lasts only while others hold it.
-  Tensor packed(Packing packing, const Allocate& allocate) const;
-  bool is_packed(Packing packing) const;
+  Tensor packed(int dim, PanelMemory& memory) const;
+  bool is_packed(int dim) const;
 
   void end_loan() const;
   // All that is in memory now, and not borrowed.
@@ -60,11 +54,11 @@ class Weight {
   std::string name_;
 
   mutable std::mutex mutex_;
-  mutable void* dense_;
-  mutable bool is_borrowed_;
+  mutable void* dense_ = nullptr;
+  mutable bool is_borrowed_ = false;
   mutable std::shared_ptr<void> held_;
   mutable std::weak_ptr<void> dense_owner_;
-  mutable std::map<Packing, Tensor> packed_;
+  mutable std::map<int, Tensor> packed_;
 };
 
 }  // namespace hostjit::ir

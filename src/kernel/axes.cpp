@@ -85,6 +85,7 @@ bool can_merge(const Kernel& kernel, Axis outer, Axis inner) {
     return contains(node.axes, outer) == contains(node.axes, inner) && continues(node.access);
   };
   return (outer < kernel.kept_count) == (inner < kernel.kept_count) &&
+         (!kernel.matmul || (continues(kernel.matmul->a) && continues(kernel.matmul->b))) &&
          std::ranges::all_of(kernel.nodes, node_allows) &&
          std::ranges::all_of(kernel.stores, continues, &Store::access);
 }
@@ -109,14 +110,18 @@ void renumber(Kernel& kernel, const std::vector<Axis>& order) {
     }
     sizes.swap(scratch);
   };
+  const auto renumber_access = [&](Access& access) {
+    renumber_set(access.axes);
+    renumber_sizes(access.strides);
+  };
   for (Node& node : kernel.nodes) {
     renumber_set(node.axes);
-    renumber_set(node.access.axes);
-    renumber_sizes(node.access.strides);
+    renumber_access(node.access);
   }
-  for (Store& store : kernel.stores) {
-    renumber_set(store.access.axes);
-    renumber_sizes(store.access.strides);
+  std::ranges::for_each(kernel.stores, renumber_access, &Store::access);
+  if (kernel.matmul) {
+    renumber_access(kernel.matmul->a);
+    renumber_access(kernel.matmul->b);
   }
   renumber_sizes(kernel.extents);
   kernel.kept_count = static_cast<std::size_t>(
@@ -144,7 +149,7 @@ std::optional<Axis> crossing_axis(const ir::Function& function, const Kernel& ke
 void arrange_axes(const ir::Function& function, Kernel& kernel) {
   std::vector<Axis> order(kernel.extents.size());
   std::iota(order.begin(), order.end(), Axis{0});
-  if (!kernel.product) {
+  if (!kernel.matmul) {
     const std::vector<double> distance = distances(function, guide(kernel));
     std::ranges::sort(order, {}, [&](Axis axis) {
       return std::tuple(axis >= kernel.kept_count, -distance[axis], axis);
@@ -157,8 +162,7 @@ void arrange_axes(const ir::Function& function, Kernel& kernel) {
   std::vector<Axis> merged{order.back()};
   for (auto outer = order.rbegin() + 1; outer != order.rend(); ++outer) {
     const Axis inner = merged.back();
-    const bool is_column = kernel.product && inner == order.back();
-    if (!is_column && can_merge(kernel, *outer, inner)) {
+    if (can_merge(kernel, *outer, inner)) {
       kernel.extents[inner] = kernel.extents[inner] * kernel.extents[*outer];
     } else {
       merged.push_back(*outer);
@@ -169,7 +173,7 @@ void arrange_axes(const ir::Function& function, Kernel& kernel) {
 
   // The axes of a scatter's indices keep their order, which decides who writes an element last.
   const bool is_pointwise =
-      !kernel.product && kernel.reduced_axes() == 0 && kernel.scattered_axes() == 0;
+      !kernel.matmul && kernel.reduced_axes() == 0 && kernel.scattered_axes() == 0;
   if (const auto crossing = is_pointwise ? crossing_axis(function, kernel) : std::nullopt) {
     order.resize(merged.size());
     std::iota(order.begin(), order.end(), Axis{0});

@@ -30,7 +30,8 @@ std::int64_t cost(const Node& node) {
   if (node.axes == 0) {
     return 0;
   }
-  return node.kind == Kind::element && ir::info(node.opcode).expensive ? expensive_cost : 1;
+  return node.kind == Kind::element && ir::info(node.opcode).traits.is_expensive ? expensive_cost
+                                                                                 : 1;
 }
 
 // Whether it takes a loop or a division for each element, so that vectors would only make the code
@@ -272,13 +273,9 @@ void count_work(const Kernel& kernel, Size row_length, CpuSchedule& schedule) {
   const std::int64_t per_element = std::max<std::int64_t>(
       1, total * (schedule.lanes == 1 ? scalar_slowdown : 1) / cost_of_work_unit);
   const auto kept = std::span(kernel.extents).first(kernel.kept_count);
-  if (kernel.product) {
-    // A unit's time does about four multiply-adds, and reading the weight is worth three rows.
-    const Size rows = ir::product(kept.first(kept.size() - 1));
-    const std::int64_t columns = group_bytes / size_of(kernel.nodes[kernel.product->node].dtype);
-    schedule.items = ceil_div(rows, block_rows) * ceil_div(kept.back(), columns);
-    schedule.work_per_item = (ir::min(rows, block_rows) + 3) *
-                             (group_bytes / 16 * kernel.product->depth + columns * per_element);
+  if (kernel.matmul) {
+    schedule.items = ir::product(kept);
+    schedule.work_per_item = per_element;
   } else if (schedule.vector_axis < kernel.kept_count) {
     schedule.items =
         ir::product(kept.first(kept.size() - 1)) * ceil_div(kept.back(), schedule.lanes);

@@ -18,15 +18,6 @@ struct CpuTarget {
   bool converts_f16 = false;
 };
 
-// A product's item is a block of rows by a group of columns. It is computed into a buffer on the
-// stack, one register tile at a time: a few rows by one panel of the packed weight.
-inline constexpr std::int64_t block_rows = 48;
-inline constexpr std::int64_t group_bytes = 256;
-inline constexpr std::int64_t tile_rows = 6;
-constexpr std::int64_t panel_bytes(const CpuTarget& target) {
-  return target.vector_bytes * (target.vector_registers >= 32 ? 4 : 2);
-}
-
 // A node that is parked in a destination between passes, rather than computed again.
 struct Stash {
   NodeId node;
@@ -47,7 +38,7 @@ struct Pass {
 inline constexpr std::int64_t max_chunks = 64;
 
 // If the vector axis is kept, an item is one vector of it; otherwise, one point of the kept axes
-// or, if they have only one, a chunk of the reduced axes.
+// or, if they have only one, a chunk of the reduced axes. The items of a matmul are its elements.
 struct CpuSchedule {
   Axis vector_axis = 0;
   std::int64_t lanes = 1;

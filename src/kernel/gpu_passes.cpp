@@ -28,7 +28,7 @@ int cost(const Node& node) {
     case ir::Opcode::atan2:
       return long_cost;
     default:
-      if (!ir::info(node.opcode).expensive) {
+      if (!ir::info(node.opcode).traits.is_expensive) {
         return 1;
       }
       return node.dtype == DType::f64 ? long_cost : expensive_cost;

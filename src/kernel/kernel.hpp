@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -20,8 +20,8 @@ constexpr bool contains(AxisSet axes, Axis axis) { return (axes & only(axis)) !=
 
 using NodeId = std::size_t;
 
-// One word that the host passes: a tensor's data pointer or a scalar, a size, or a packed weight.
-using Argument = std::variant<const ir::Value*, ir::Size, std::shared_ptr<const ir::Weight>>;
+// One word that the host passes: a tensor's data pointer or a scalar, or a size.
+using Argument = std::variant<const ir::Value*, ir::Size>;
 
 // A linear function of the axes' indices and, given a tensor, the element at that offset.
 struct Access {
@@ -48,14 +48,15 @@ enum class Reduction : std::uint8_t {
   prod,            // of `f64` or `i64`
 };
 
-// Halves are only loaded, cast, selected and stored: arithmetic on them is spelled out in f32.
+// 16-bit floats are only loaded, cast, selected and stored: arithmetic on them is spelled out in
+// f32.
 struct Node {
   enum class Kind : std::uint8_t {
     constant,  // `constant`
     scalar,    // the word `argument`
     position,  // the offset of `access`
     load,      // from `access`, displaced by one operand for each of `lookups`
-    product,   // an element of `Kernel::product`, whose left matrix is `access`
+    matmul,    // an element of `Kernel::matmul`
     cast,
     element,  // `opcode`, on operands that need no promotion
     reduce,   // `reduction`, over all reduced axes
@@ -83,19 +84,21 @@ struct Store {
   Access access;
   std::vector<NodeId> indices = {};  // an `i64` for each of `lookups`, which displace `access`
   std::vector<Lookup> lookups = {};
-  bool accumulates = false;  // adds to the element: halves in f32, and `bool` as an or
+  bool accumulates = false;  // adds to the element: 16-bit floats in f32, and `bool` as an or
 };
 
-// A product by a constant matrix. Its columns are the last axis, and its rows all the others.
-struct Product {
+// The sums of `a` times `b`. The columns are the last axis, along which `a` does not vary; rows and
+// batches are the others.
+struct Matmul {
   NodeId node;
-  // A row of the left matrix is `depth` elements, in runs of equal length.
-  std::int64_t depth;
-  std::int64_t runs;
-  ir::Size run_stride;
-  ir::Size depth_stride;  // within a run
-  std::shared_ptr<const ir::Weight> weight;
-  bool transposed;  // the weight is [columns, depth]
+  Access a;
+  Access b;
+  ir::Size terms;
+  ir::Size run;  // a row of `a` is runs of this many terms
+  ir::Size a_term_stride;
+  ir::Size a_run_stride;
+  ir::Size b_term_stride;
+  std::string method;
 };
 
 struct Kernel {
@@ -105,7 +108,7 @@ struct Kernel {
   std::size_t kept_count = 0;
   std::vector<Node> nodes;
   std::vector<Store> stores;
-  std::optional<Product> product;
+  std::optional<Matmul> matmul;
   // Whether memory seems to run along the last reduced axis, rather than the last kept one.
   bool rows_are_contiguous = false;
   // Whether an operand seems to run along the last axis but one, across the destination.

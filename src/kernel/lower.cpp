@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "analysis/domain.hpp"
+#include "base/panels.hpp"
 #include "kernel/axes.hpp"
 #include "kernel/kernel.hpp"
 
@@ -46,8 +47,18 @@ class Lowering {
   }
 
  private:
-  // Axes of extent 1 stand in for a kept axis, or a product's rows or columns, that the group
-  // lacks.
+  // The axis of a matmul's columns. One column would leave its tiles and its epilogue's vectors
+  // nearly empty, so the operands change places, and the rows are the columns.
+  int column_axis(const Operation& matmul) const {
+    const ir::Type& right = matmul.operands[1]->type;
+    const int column = right.rank() > 1 ? domain_.result_map(matmul).back() : no_axis;
+    const AxisMap& left = domain_.operand_map(matmul, 0);
+    const bool can_turn = left.size() > 1 && !is_half(right.dtype) &&
+                          !matmul.get<bool>("flatten") && !matmul.operands[1]->is(Opcode::pack);
+    return column == no_axis && can_turn ? left[left.size() - 2] : column;
+  }
+
+  // Axes of extent 1 stand in for a kept axis, or a matmul's columns, that the group lacks.
   void number_axes(std::span<const Operation* const> members) {
     const std::vector<int>& reduced = domain_.reduced_axes();
     axis_of_.resize(domain_.extents().size());
@@ -58,19 +69,16 @@ class Lowering {
       kernel_.extents.push_back(
           axis == no_axis ? Size(1) : domain_.extents()[static_cast<std::size_t>(axis)]);
     };
-    const auto product = std::ranges::find_if(members, [](const Operation* member) {
+    const auto matmul = std::ranges::find_if(members, [](const Operation* member) {
       return member->category() == ir::Category::matrix;
     });
-    const int column = product == members.end() ? no_axis : domain_.result_map(**product).back();
+    const int column = matmul == members.end() ? no_axis : column_axis(**matmul);
     for (int axis = 0; axis < static_cast<int>(axis_of_.size()); ++axis) {
       if (axis != column && std::ranges::find(reduced, axis) == reduced.end()) {
         append(axis);
       }
     }
-    if (kernel_.extents.empty()) {
-      append(no_axis);
-    }
-    if (product != members.end()) {
+    if (kernel_.extents.empty() || matmul != members.end()) {
       append(column);
     }
     kernel_.kept_count = kernel_.extents.size();
@@ -117,7 +125,7 @@ class Lowering {
         return gather(member);
       case Opcode::matmul:
       case Opcode::linear:
-        return product(member);
+        return matmul(member);
       default:
         return elementwise(member);
     }
@@ -261,6 +269,12 @@ class Lowering {
                                  ? Lookup{1, 0, !selects}
                                  : Lookup{type.shape[dim], type.strides[dim], !selects});
     }
+    if (table.is(Opcode::pack)) {
+      node.lookups.front().panel_width = panel_columns(type.dtype);
+      for (Size& stride : node.access.strides) {
+        stride = stride * panel_columns(type.dtype);
+      }
+    }
     return add(std::move(node));
   }
 
@@ -276,22 +290,29 @@ class Lowering {
     kernel_.stores.push_back(std::move(store));
   }
 
-  NodeId product(const Operation& member) {
+  NodeId matmul(const Operation& member) {
     const ir::Value& left = *member.operands[0];
-    const auto& weight = member.operands[1]->producer->weight;
-    const bool transposed = member.opcode == Opcode::linear;
+    const ir::Value& right = *member.operands[1];
     const NodeId result =
-        add({.kind = Kind::product,
-             .dtype = left.type.dtype,
-             .axes = kernel_.all_axes(),
-             .access = access(&left, domain_.operand_map(member, 0), left.type.strides)});
-    kernel_.product = {
-        result,    weight->shape()[transposed ? 1 : 0], 1, 0, left.type.strides.back(), weight,
-        transposed};
-    if (member.get<bool>("flatten")) {
-      // `is_packed_product` has seen to it that this is a constant.
-      kernel_.product->runs = (left.type.shape.end() - 2)->constant().value_or(1);
-      kernel_.product->run_stride = *(left.type.strides.end() - 2);
+        add({.kind = Kind::matmul, .dtype = left.type.dtype, .axes = kernel_.all_axes()});
+    const auto dim = static_cast<std::size_t>(analysis::column_dim(member));
+    const std::size_t term_dim = right.type.rank() == 1 ? 0 : dim == 0 ? 1 : dim - 1;
+    Matmul& matmul = kernel_.matmul.emplace(
+        Matmul{.node = result,
+               .a = access(&left, domain_.operand_map(member, 0), left.type.strides),
+               .b = access(&right, domain_.operand_map(member, 1), right.type.strides),
+               .terms = right.type.shape[term_dim],
+               .run = left.type.shape.back(),
+               .a_term_stride = left.type.strides.back(),
+               .a_run_stride = member.get<bool>("flatten") ? *(left.type.strides.end() - 2) : 0,
+               .b_term_stride = right.type.strides[term_dim],
+               .method = member.get<std::string>("method")});
+    if (right.is(Opcode::pack)) {
+      matmul.b_term_stride = panel_columns(right.type.dtype);
+      matmul.b.strides.back() = 1;
+    } else if (contains(matmul.a.axes, kernel_.kept_count - 1)) {
+      std::swap(matmul.a, matmul.b);
+      std::swap(matmul.a_term_stride, matmul.b_term_stride);
     }
     return member.operands.size() > 2 ? element(Opcode::add, {result, operand(member, 2)}) : result;
   }

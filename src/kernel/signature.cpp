@@ -18,7 +18,7 @@ std::string_view word_for(const Node& node) {
       return reductions.at(static_cast<std::size_t>(node.reduction));
     case Node::Kind::scan:
       return "cumsum";
-    case Node::Kind::product:
+    case Node::Kind::matmul:
       return "matmul";
     default:
       return node.lookups.empty() ? "" : "gather";
@@ -49,14 +49,6 @@ Signature::Signature(const Kernel& kernel) {
     }
     write_lookups(store.lookups);
     write(store.accumulates ? 1 : 0);
-  }
-  if (kernel.product) {
-    write(static_cast<std::int64_t>(kernel.product->weight->dtype()));
-    write(kernel.product->depth);
-    write(kernel.product->runs);
-    write_size(kernel.product->run_stride);
-    write_size(kernel.product->depth_stride);
-    write_argument(kernel.product->weight);
   }
 }
 
@@ -133,11 +125,11 @@ void Signature::write_node(const Node& node) {
       return write(static_cast<std::int64_t>(node.reduction));
     case Node::Kind::position:
     case Node::Kind::load:
-    case Node::Kind::product:
       write_lookups(node.lookups);
       return write_access(node.access);
     case Node::Kind::cast:
     case Node::Kind::scan:
+    case Node::Kind::matmul:
       return;
   }
 }

@@ -15,9 +15,9 @@ class Signature {
 
   // Equal for kernels that can share their code.
   const std::string& key() const { return key_; }
-  // A product's weight is here as the program has it, not yet packed.
+  // A matmul's operands are not among them: its kernel is only the epilogue.
   const std::vector<Argument>& arguments() const { return arguments_; }
-  // The position of a tensor, a symbolic size, a scalar node's word or the weight.
+  // The position of a tensor, a symbolic size or a scalar node's word.
   std::size_t slot(const Argument& argument) const;
 
  private:

@@ -40,13 +40,18 @@ class Forgetter : public Rewriter {
     if (phase_of(operation) == Phase::wait) {
       return;
     }
+    if (operation.opcode == Opcode::pack && operation.requirements.empty()) {
+      return map(operation.result(), mapped(operation.operands.front()));
+    }
     OperationSpec spec = spec_of(operation);
     for (std::optional<Annotation>& annotation : spec.annotations) {
       if (annotation) {
         annotation->dense = false;
       }
     }
-    std::erase_if(spec.attributes, [](const Attribute& each) { return each.name == "phase"; });
+    std::erase_if(spec.attributes, [](const Attribute& each) {
+      return each.name == "phase" || each.name == "method";
+    });
     if (operation.opcode == Opcode::alloc) {
       std::erase_if(spec.attributes,
                     [](const Attribute& attribute) { return attribute.name != "order"; });

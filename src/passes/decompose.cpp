@@ -1,4 +1,4 @@
-// Rewrites the operations that no kernel, BLAS call or host arithmetic does directly.
+// Rewrites the operations that no kernel, cuBLAS call or host arithmetic does directly.
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -43,8 +43,8 @@ class Decomposer : public Rewriter {
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
-               (target_.gpu || !analysis::is_packed_product(operation)) && !grouped) {
-      replace(operation, product(operation));
+               (target_.gpu || !analysis::is_kernel_operation(operation)) && !grouped) {
+      replace(operation, matmul(operation));
     } else {
       copy(operation);
     }
@@ -62,7 +62,7 @@ class Decomposer : public Rewriter {
     copy(operation, std::move(spec));
   }
 
-  // On a GPU every product goes to cuBLAS, so a group that was made for the CPU is taken apart.
+  // On a GPU every matmul goes to cuBLAS, so a group that was made for the CPU is taken apart.
   // So is a `lane0` on a CPU, which has no lanes to leave idle.
   bool must_dissolve(const Operation& operation) const {
     if (operation.opcode == Opcode::lane0) {
@@ -147,27 +147,31 @@ class Decomposer : public Rewriter {
     }
   }
 
-  OperationSpec product(const Operation& operation) {
+  OperationSpec matmul(const Operation& operation) {
     Values operands = mapped(operation.operands);
-    if (operation.get<bool>("flatten")) {
-      operands[0] = flattened(operands[0]);
-    }
     const DType dtype = operands.front()->type.dtype;
-    const bool by_blas =
-        is_float(dtype) && (operands[0]->type.rank() > 1 || operands[1]->type.rank() > 1);
-    // cuBLAS takes halves as they are, and adds in f32.
-    const bool widened = is_half(dtype) && !(target_.gpu && by_blas);
-    // A packed weight stays narrow in memory, and the kernel widens it.
-    const bool packs = !target_.gpu && is_half(operands[1]->type.dtype) &&
-                       analysis::is_worth_packing(*operands[1], operation.opcode == Opcode::linear);
+    const bool is_dot = operands[0]->type.rank() == 1 && operands[1]->type.rank() == 1;
+    const bool by_kernel = is_float(dtype) && !is_dot && !target_.gpu;
+    const bool by_blas = is_float(dtype) && !is_dot && target_.gpu;
+    const Type& factor = operands[1]->type;
+    const bool is_one_column =
+        factor.rank() == 1 || factor.shape[analysis::column_dim(operation)] == 1;
+    // cuBLAS takes 16-bit floats as they are, and adds in f32. A kernel widens a right matrix
+    // itself.
+    const bool widened = is_half(dtype) && !by_blas;
     for (std::size_t position = 0; position < operands.size(); ++position) {
-      const bool stays = packs && position == 1;
+      const bool stays = by_kernel && position == 1 && !is_one_column;
       if (is_half(operands[position]->type.dtype) && (widened || !is_half(dtype)) && !stays) {
         operands[position] = value({Opcode::cast, {operands[position]}, {{"dtype", DType::f32}}});
       }
     }
-    if (packs) {
-      return {Opcode::cast, {value({operation.opcode, operands})}, {{"dtype", dtype}}};
+    if (by_kernel) {
+      return {Opcode::cast,
+              {value({operation.opcode, operands, operation.attributes})},
+              {{"dtype", dtype}}};
+    }
+    if (operation.get<bool>("flatten")) {
+      operands[0] = flattened(operands[0]);
     }
     const Value* left = operands[0];
     const Value* right = operands[1];

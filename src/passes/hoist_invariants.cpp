@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/aliases.hpp"
-#include "ir/ranks.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -32,12 +31,8 @@ bool may_fail(Size size, const Function& function) {
 }
 
 bool is_harmless(const Operation& operation, const Function& function) {
-  if (operation.opcode == Opcode::constant) {
-    return true;
-  }
-  if (operation.category() > Category::query || operation.results.empty() ||
-      is_collective(operation) || !operation.requirements.empty() || may_fail_on_data(operation) ||
-      !operation.proved_view) {
+  if (!operation.info().traits.is_pure || operation.results.empty() ||
+      !operation.requirements.empty() || may_fail_on_data(operation) || !operation.proved_view) {
     return false;
   }
   bool sizes_may_fail = false;

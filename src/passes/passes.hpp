@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "ir/function.hpp"
+#include "runtime/cpu/isa.hpp"
 
 namespace hostjit::passes {
 
@@ -12,16 +13,18 @@ using FunctionPtr = std::unique_ptr<ir::Function>;
 // What the function is being compiled for.
 struct Target {
   bool gpu = false;
+  runtime::Isa isa = runtime::Isa::baseline;
   int split = 0;  // see `Options`
 };
 
 // Marks every tensor parameter `dense`.
 FunctionPtr assume_dense_arguments(const ir::Function& function);
-// Drops what an earlier compilation assumed or planned: `dense`, and the places of buffers.
+// Drops what an earlier compilation assumed or planned: `dense`, packing, methods, and the places
+// of buffers.
 FunctionPtr forget_assumptions(const ir::Function& function);
 // Marks the carried tensors that are row-major in every iteration.
 FunctionPtr infer_layouts(const ir::Function& function);
-// Leaves only operations that a kernel, BLAS or host arithmetic can do.
+// Leaves only operations that a kernel, the runtime or host arithmetic can do.
 FunctionPtr decompose(const ir::Function& function, const Target& target);
 // Turns `index_put` into a copy and a `scatter`, and on a GPU `argsort` into a sorting network.
 FunctionPtr decompose_indexing(const ir::Function& function, const Target& target);
@@ -32,11 +35,14 @@ FunctionPtr simplify(const ir::Function& function, const Target& target);
 FunctionPtr drop_unused(const ir::Function& function);
 // Lets `attention` read keys and values whose heads the program repeats, with no copy.
 FunctionPtr share_heads(const ir::Function& function);
-// Lets a product by a constant read the windows of an image with no copy. Null if there is none.
+// Lets a matmul by a constant read the windows of an image with no copy. Null if there is none.
 FunctionPtr read_windows(const ir::Function& function, const Target& target);
 // Lets an update of a copy write the original, where the program could not tell.
 FunctionPtr write_in_place(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);
+// These give null for a GPU, where cuBLAS takes matrices as they lie.
+FunctionPtr pack_weights(const ir::Function& function, const Target& target);
+FunctionPtr select_matmul(const ir::Function& function, const Target& target);
 FunctionPtr fuse(const ir::Function& function, const Target& target);
 // Gives every `call` and `launch` destinations, and operands as its declaration promises them.
 FunctionPtr prepare_calls(const ir::Function& function);

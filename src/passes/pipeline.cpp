@@ -41,6 +41,12 @@ bool is_attention(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::attention;
 }
 
+bool is_constant(const ir::Operation& operation) { return operation.weight != nullptr; }
+
+bool is_matmul(const ir::Operation& operation) {
+  return operation.category() == ir::Category::matrix;
+}
+
 bool is_copy(const ir::Operation& operation) { return operation.opcode == ir::Opcode::copy; }
 
 bool is_put_or_sort(const ir::Operation& operation) {
@@ -79,6 +85,8 @@ constexpr auto passes = std::to_array<Pass>({
     // Once weights are constants.
     {"read-windows", read_windows, optional, is_copy},
     {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
+    {"pack-weights", pack_weights, optional, is_constant},
+    {"select-matmul", select_matmul, optional, is_matmul},
     // Before `fuse`, which can then fold its copies into their neighbours.
     {"prepare-collectives", anywhere<prepare_collectives>, needed, ir::is_collective},
     {"fuse", fuse, optional},

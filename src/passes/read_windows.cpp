@@ -1,5 +1,5 @@
-// A convolution is a product over the windows of an image, and making a matrix of them copies each
-// pixel many times. This lets a product by a constant read them where they lie.
+// A convolution is a matmul over the windows of an image, and making a matrix of them copies each
+// pixel many times. This lets a matmul by a constant read them where they lie.
 #include <algorithm>
 
 #include "analysis/aliases.hpp"
@@ -37,23 +37,24 @@ class WindowReader : public Rewriter {
   }
 
   // The tensor of which the left operand is a reshaped copy, if it is one and that could be read.
-  const Value* windows_of(const Operation& product) const {
-    if (product.opcode != Opcode::linear || !analysis::is_packed_product(product) ||
-        product.is_grouped() || product.get<bool>("flatten")) {
+  const Value* windows_of(const Operation& matmul) const {
+    if (matmul.opcode != Opcode::linear ||
+        !analysis::is_worth_packing(*matmul.operands[1], 0, true) || matmul.is_grouped() ||
+        matmul.get<bool>("flatten")) {
       return nullptr;
     }
-    const Value& matrix = *product.operands[0];
+    const Value& matrix = *matmul.operands[0];
     if (!(matrix.is(Opcode::reshape) || matrix.is(Opcode::view)) ||
         !matrix.producer->requirements.empty()) {
       return nullptr;
     }
     const Value& copied = *matrix.producer->operands[0];
-    if (!copied.is(Opcode::copy) || copied.block != product.parent || aliases_.is_changed(copied) ||
+    if (!copied.is(Opcode::copy) || copied.block != matmul.parent || aliases_.is_changed(copied) ||
         !copied.producer->requirements.empty()) {
       return nullptr;
     }
     const Value* windows = copied.producer->operands[0];
-    return aliases_.is_changed_between(*windows, *copied.producer, product) ? nullptr : windows;
+    return aliases_.is_changed_between(*windows, *copied.producer, matmul) ? nullptr : windows;
   }
 
   // The shape in which each row of the matrix is some runs of memory, if there is one.

@@ -20,7 +20,7 @@ using namespace ir;
 
 // A folded tensor has at most this many elements, or as many as an operand that it replaces.
 constexpr std::int64_t small_constant = 1024;
-// The interpreter is slow at products of more elements than this.
+// The interpreter is slow at matmuls of more elements than this.
 constexpr std::int64_t largest_folded_factor = 1 << 14;
 
 // Equal for operations that give equal results from equal memory.
@@ -162,11 +162,10 @@ class Simplifier : public Rewriter {
 
   // Whether another value with equal contents may stand for its result.
   bool is_replaceable(const Operation& operation) const {
-    const bool pure = operation.category() <= Category::query ||
-                      operation.opcode == Opcode::constant ||
+    const bool pure = operation.info().traits.is_pure ||
                       (is_pure_call(operation) && operation.callee->results.size() == 1 &&
                        !operation.callee->results.front().alias);
-    if (!pure || operation.results.empty() || is_collective(operation)) {
+    if (!pure || operation.results.empty()) {
       return false;
     }
     const Value& result = *operation.result();
@@ -183,15 +182,15 @@ class Simplifier : public Rewriter {
            !(result.is_tensor() && aliases_.has_identity(result));
   }
 
-  // A product with a transposed constant can use the constant as it is. Only a packed product
-  // may become a `linear`, as this also runs after `decompose`.
+  // A matmul with a transposed constant can use the constant as it is.
   static void use_constant_weight(OperationSpec& spec) {
     if (spec.category() != Category::matrix || spec.operands.size() != 2 ||
         !spec.attributes.empty() || !spec.operands[1]->is(Opcode::permute)) {
       return;
     }
     const Operation& permute = *spec.operands[1]->producer;
-    if (analysis::is_worth_packing(*permute.operands[0], spec.opcode == Opcode::matmul) &&
+    if (analysis::is_worth_packing(*permute.operands[0], spec.opcode == Opcode::matmul ? 0 : 1,
+                                   false) &&
         permute.get<std::vector<Size>>("dims") == std::vector<Size>{1, 0} &&
         permute.requirements.empty()) {
       spec.opcode = spec.opcode == Opcode::matmul ? Opcode::linear : Opcode::matmul;

@@ -1,4 +1,4 @@
-// Splits chains of products and collectives along an axis into `stream_for` loops. Operations that
+// Splits chains of matmuls and collectives along an axis into `stream_for` loops. Operations that
 // split alike share a loop, so what passes between them is one shard, made and freed in its body.
 #include <algorithm>
 #include <map>
@@ -32,8 +32,8 @@ bool makes_a_value(const Operation& operation) {
 // another.
 std::optional<Member> split_along(const Operation& operation, int dim) {
   const Type& made = operation.made_type();
-  const bool product = operation.category() == Category::matrix;
-  const bool apart = product
+  const bool matmul = operation.category() == Category::matrix;
+  const bool apart = matmul
                          ? dim < made.rank() - 1 && operation.operands[0]->type.rank() > 1 &&
                                operation.operands[1]->type.rank() > 1
                          : std::ranges::count(operation.dims, dim) == 0 &&
@@ -47,7 +47,7 @@ std::optional<Member> split_along(const Operation& operation, int dim) {
     const Type& type = operation.operands[position]->type;
     const int own = dim - (made.rank() - type.rank());
     const bool is_factor =
-        product && position > 0 && (operation.opcode == Opcode::linear || dim == made.rank() - 2);
+        matmul && position > 0 && (operation.opcode == Opcode::linear || dim == made.rank() - 2);
     const Size size = own >= 0 && !is_factor ? type.shape[static_cast<std::size_t>(own)] : 1;
     if (size != 1 && size != made.shape[static_cast<std::size_t>(dim)]) {
       return std::nullopt;

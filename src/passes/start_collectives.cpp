@@ -29,8 +29,7 @@ class Starter : public Rewriter {
   // Only what computes values is passed, so collectives and effects keep their order.
   bool may_pass(const Operation& collective, const Operation& earlier) const {
     bool passes = earlier.parent == collective.parent && earlier.outs.empty() &&
-                  collective.outs.empty() && !is_collective(earlier) &&
-                  (earlier.category() <= Category::query || earlier.opcode == Opcode::constant) &&
+                  collective.outs.empty() && earlier.info().traits.is_pure &&
                   collective.operands.front()->producer != &earlier;
     for_each_written_size(collective, [&](Size size) {
       passes = passes && std::ranges::none_of(size.symbols(), [&](SymbolId id) {

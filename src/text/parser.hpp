@@ -6,7 +6,7 @@
 
 #include "hostjit/program.hpp"
 #include "ir/function.hpp"
-#include "text/safetensors.hpp"
+#include "text/weights.hpp"
 
 namespace hostjit::text {
 

@@ -23,10 +23,6 @@ constexpr std::uint64_t max_header_bytes = 100'000'000;  // the format's own lim
 constexpr std::size_t data_alignment = 64;
 constexpr std::string_view metadata_key = "__metadata__";
 
-// In the order of `DType`.
-constexpr std::array<std::string_view, 9> dtype_names{"F32", "F64", "F16", "BF16", "I8",
-                                                      "U8",  "I32", "I64", "BOOL"};
-
 struct Entry {
   std::string name;
   std::optional<DType> dtype;
@@ -56,15 +52,14 @@ Entry read_entry(const std::string& name, const Json& fields) {
   if (offsets.size() != 2 || offsets[0] > offsets[1]) {
     throw FileError(fmt::format("the data_offsets of '{}' are not a start and an end", name));
   }
-  Entry entry{name, std::nullopt, read_counts(name, fields, "shape"), offsets[0], offsets[1]};
-  const auto* known = std::ranges::find(dtype_names, dtype->get<std::string>());
-  if (known != dtype_names.end()) {
-    entry.dtype = static_cast<DType>(known - dtype_names.begin());
-  }
-  return entry;
+  const auto matches = [&](const auto& each) {
+    return each.safetensors_name == dtype->get<std::string>();
+  };
+  return {name, detail::find_dtype(matches), read_counts(name, fields, "shape"), offsets[0],
+          offsets[1]};
 }
 
-std::vector<Entry> read_entries(std::string_view text) {
+std::vector<Entry> read_entries(std::string_view text, Metadata* metadata) {
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) {
     throw FileError("its header is not a JSON object");
@@ -73,6 +68,10 @@ std::vector<Entry> read_entries(std::string_view text) {
   for (const auto& [name, fields] : header.items()) {
     if (name != metadata_key) {
       entries.push_back(read_entry(name, fields));
+    } else if (metadata != nullptr) {
+      for (const auto& [key, value] : fields.items()) {
+        metadata->emplace(key, value.is_string() ? value.get<std::string>() : value.dump());
+      }
     }
   }
   return entries;
@@ -97,8 +96,8 @@ void check_coverage(std::vector<Entry>& entries, std::int64_t data_bytes) {
   }
 }
 
-Tensor view_tensor(const Entry& entry, DType dtype, std::span<std::byte> bytes,
-                   const std::shared_ptr<void>& owner) {
+Tensor view_tensor(const Entry& entry, DType dtype, const MappedFile& part) {
+  const std::span bytes = part.bytes;
   if (entry.shape.size() > max_rank) {
     throw FileError(fmt::format("'{}' has rank {}, but the limit is {}", entry.name,
                                 entry.shape.size(), max_rank));
@@ -112,7 +111,7 @@ Tensor view_tensor(const Entry& entry, DType dtype, std::span<std::byte> bytes,
     throw FileError(fmt::format("'{}' is {}[{}], but has {} bytes", entry.name, name_of(dtype),
                                 fmt::join(entry.shape, ", "), bytes.size()));
   }
-  const Tensor tensor(dtype, bytes.data(), entry.shape, {}, owner);
+  const Tensor tensor(dtype, bytes.data(), entry.shape, {}, part.owner);
   const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(dtype) == 0;
   return aligned ? tensor : tensor.clone();
 }
@@ -123,14 +122,17 @@ std::size_t byte_count(const Tensor& tensor) {
   return static_cast<std::size_t>(tensor.element_count() * size_of(tensor.dtype()));
 }
 
-// The format allows no padding between tensors; with the widest dtypes first, all are aligned.
-Order widest_first(const NamedTensors& tensors) {
+// The format allows no padding between tensors; those whose bytes fill whole cache lines come
+// first, and then the widest dtypes, so that all are aligned.
+Order aligned_order(const NamedTensors& tensors) {
   Order order;
   for (const auto& named : tensors) {
     order.push_back(&named);
   }
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* named) { return size_of(named->second.dtype()); });
+  std::ranges::stable_sort(order, std::greater(), [](const auto* named) {
+    return std::pair(byte_count(named->second) % data_alignment == 0,
+                     size_of(named->second.dtype()));
+  });
   return order;
 }
 
@@ -149,7 +151,7 @@ std::string make_header(const Order& order, const Metadata& metadata) {
       throw FileError(fmt::format("'{}' is not dense", name));
     }
     Json& fields = header[name];
-    fields["dtype"] = dtype_names[static_cast<std::size_t>(tensor.dtype())];
+    fields["dtype"] = detail::info(tensor.dtype()).safetensors_name;
     fields["shape"] = std::vector(tensor.shape().begin(), tensor.shape().end());
     fields["data_offsets"] = std::vector{offset, offset + byte_count(tensor)};
     offset += byte_count(tensor);
@@ -165,7 +167,7 @@ std::string make_header(const Order& order, const Metadata& metadata) {
 
 }  // namespace
 
-NamedTensors read_safetensors(const MappedFile& file) {
+std::string_view header_of(const MappedFile& file) {
   refuse_lfs_pointer(file.text());
   if (std::ssize(file.bytes) < length_bytes) {
     throw FileError("it is too short to be a safetensors file");
@@ -177,22 +179,27 @@ NamedTensors read_safetensors(const MappedFile& file) {
     throw FileError(fmt::format("it is cut short, or not a safetensors file (a header of {} bytes)",
                                 header_bytes));
   }
-  std::vector entries = read_entries({reinterpret_cast<const char*>(rest.data()), header_bytes});
-  const std::span data = rest.subspan(header_bytes);
+  return file.text().substr(0, length_bytes + header_bytes);
+}
+
+NamedTensors read_safetensors(const MappedFile& file, Metadata* metadata) {
+  const std::string_view header = header_of(file);
+  std::vector entries = read_entries(header.substr(length_bytes), metadata);
+  const std::span data = file.bytes.subspan(header.size());
   check_coverage(entries, std::ssize(data));
   NamedTensors tensors;
   for (const Entry& entry : entries) {
     if (entry.dtype) {
-      const std::span bytes = data.subspan(entry.begin, entry.end - entry.begin);
-      tensors.emplace(entry.name, view_tensor(entry, *entry.dtype, bytes, file.owner));
+      const MappedFile part = file.part(data.subspan(entry.begin, entry.end - entry.begin));
+      tensors.emplace(entry.name, view_tensor(entry, *entry.dtype, part));
     }
   }
   return tensors;
 }
 
-NamedTensors read_safetensors(const std::filesystem::path& path) {
+NamedTensors read_safetensors(const std::filesystem::path& path, Metadata* metadata) {
   try {
-    return read_safetensors(map_file(path));
+    return read_safetensors(map_file(path), metadata);
   } catch (const FileError& error) {
     throw ProgramError(fmt::format("cannot read {}: {}", path.string(), error.what()));
   }
@@ -213,7 +220,7 @@ std::map<std::string, std::string> read_shard_index(const std::filesystem::path&
 }
 
 std::string safetensors_header(const NamedTensors& tensors, const Metadata& metadata) {
-  const std::string header = make_header(widest_first(tensors), metadata);
+  const std::string header = make_header(aligned_order(tensors), metadata);
   const std::uint64_t header_bytes = header.size();
   return std::string(reinterpret_cast<const char*>(&header_bytes), length_bytes) + header;
 }
@@ -221,7 +228,7 @@ std::string safetensors_header(const NamedTensors& tensors, const Metadata& meta
 void write_safetensors(const DraftFile& file, const NamedTensors& tensors,
                        const Metadata& metadata) {
   file.write(safetensors_header(tensors, metadata));
-  for (const auto* named : widest_first(tensors)) {
+  for (const auto* named : aligned_order(tensors)) {
     file.write({static_cast<const char*>(named->second.data()), byte_count(named->second)});
   }
 }

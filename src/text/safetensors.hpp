@@ -12,13 +12,11 @@
 namespace hostjit::text {
 
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
-// By the names that IR text gives the files.
-using WeightFiles = std::map<std::string, NamedTensors>;
 using Metadata = std::map<std::string, std::string>;
 
 // The tensors are dense, aligned to their dtype, and keep their memory alive. Those of dtypes that
 // hostjit lacks are left out. A missing or damaged file is a `ProgramError` that names it.
-NamedTensors read_safetensors(const std::filesystem::path& path);
+NamedTensors read_safetensors(const std::filesystem::path& path, Metadata* metadata = nullptr);
 
 // From a sharded checkpoint's `model.safetensors.index.json`: the file of each tensor.
 std::map<std::string, std::string> read_shard_index(const std::filesystem::path& path);
@@ -28,10 +26,12 @@ std::map<std::string, std::string> read_shard_index(const std::filesystem::path&
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
 
 // The same on files that are open. These throw `FileError`.
-NamedTensors read_safetensors(const MappedFile& file);
+NamedTensors read_safetensors(const MappedFile& file, Metadata* metadata = nullptr);
+// All that the file has before the tensors' bytes.
+std::string_view header_of(const MappedFile& file);
 void write_safetensors(const DraftFile& file, const NamedTensors& tensors,
                        const Metadata& metadata = {});
-// All that such a file has before the tensors' bytes.
+// The header that such a file gets.
 std::string safetensors_header(const NamedTensors& tensors, const Metadata& metadata);
 
 }  // namespace hostjit::text

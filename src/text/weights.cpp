@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <sstream>
 
+#include "base/panels.hpp"
 #include "hostjit/error.hpp"
 
 namespace hostjit {
@@ -27,6 +30,31 @@ long double exactly(const Number& number) {
 bool is_index(const std::string& file) { return file.ends_with("index.json"); }
 
 }  // namespace
+
+NamedWeights weights_in(const NamedTensors& tensors, const Metadata& metadata,
+                        const std::filesystem::path& path) {
+  NamedWeights weights;
+  for (const auto& [name, tensor] : tensors) {
+    const auto panels = metadata.find(std::string(panels_key) + name);
+    if (panels == metadata.end()) {
+      weights[name] = std::make_shared<ir::Weight>(tensor, path.string(), name);
+      continue;
+    }
+    int dim = -1;
+    std::int64_t size = 0;
+    std::istringstream(panels->second) >> dim >> size;
+    if ((dim != 0 && dim != 1) || size < 1 || !is_float(tensor.dtype()) || tensor.rank() != 3 ||
+        tensor.element_count() == 0 ||
+        !std::ranges::equal(tensor.shape(),
+                            packed_shape(tensor.dtype(), size, tensor.shape()[1]))) {
+      throw ProgramError(
+          fmt::format("cannot read {}: \"{}\" is not the panels that its metadata describes",
+                      path.string(), name));
+    }
+    weights[name] = std::make_shared<ir::Weight>(tensor, dim, size, path.string(), name);
+  }
+  return weights;
+}
 
 std::filesystem::path WeightFinder::path_of(const std::string& file) const {
   return std::filesystem::absolute(std::filesystem::path(options_.file_name).parent_path() / file);
@@ -53,32 +81,23 @@ std::shared_ptr<const ir::Weight> WeightFinder::named(const std::string& file,
   if (is_index(file)) {
     return named(shard_of(file, name), name);
   }
-  std::shared_ptr<const ir::Weight>& weight = found_[{file, name}];
-  if (weight != nullptr) {
-    return weight;
+  if (!file.empty() && !files_.contains(file)) {
+    Metadata metadata;
+    const NamedTensors tensors = read_safetensors(path_of(file), &metadata);
+    files_.emplace(file, weights_in(tensors, metadata, path_of(file)));
   }
-  if (file.empty() && !options_.weights.contains(name)) {
-    if (auto shared = WeightsAccess::find(options_.store, name)) {
-      return shared;
-    }
+  std::shared_ptr<const ir::Weight>& weight = (file.empty() ? given_ : files_.at(file))[name];
+  if (weight == nullptr && file.empty()) {
+    const auto given = options_.weights.find(name);
+    weight = given != options_.weights.end()
+                 ? std::make_shared<ir::Weight>(given->second.clone(), "", name)
+                 : WeightsAccess::find(options_.store, name);
   }
-  const NamedTensors* tensors = &options_.weights;
-  std::filesystem::path path;
-  if (!file.empty()) {
-    path = path_of(file);
-    if (!files_.contains(file)) {
-      files_.emplace(file, read_safetensors(path));
-    }
-    tensors = &files_.at(file);
-  }
-  const auto found = tensors->find(name);
-  if (found == tensors->end()) {
+  if (weight == nullptr) {
     throw ProgramError(
         fmt::format("there is no tensor \"{}\" of a known dtype {}", name,
-                    file.empty() ? "among the weights given" : "in " + path.string()));
+                    file.empty() ? "among the weights given" : "in " + path_of(file).string()));
   }
-  weight = std::make_shared<ir::Weight>(file.empty() ? found->second.clone() : found->second,
-                                        path.string(), name);
   return weight;
 }
 

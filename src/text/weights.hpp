@@ -12,6 +12,16 @@
 
 namespace hostjit::text {
 
+using NamedWeights = std::map<std::string, std::shared_ptr<const ir::Weight>>;
+// By the names that IR text gives the files.
+using WeightFiles = std::map<std::string, NamedWeights>;
+
+// A matrix is stored as its panels where the file's metadata has an entry such as
+// "hostjit.panels.NAME": "0 49152", the dimension that is cut into panels and its size.
+inline constexpr std::string_view panels_key = "hostjit.panels.";
+NamedWeights weights_in(const NamedTensors& tensors, const Metadata& metadata,
+                        const std::filesystem::path& path);
+
 // Each function throws a `ProgramError` without a place.
 class WeightFinder {
  public:
@@ -29,7 +39,7 @@ class WeightFinder {
   const ParseOptions& options_;
   WeightFiles files_;
   std::map<std::string, std::map<std::string, std::string>> indexes_;
-  std::map<std::pair<std::string, std::string>, std::shared_ptr<const ir::Weight>> found_;
+  NamedWeights given_;
 };
 
 // What `values=` spells out.

@@ -163,8 +163,8 @@ TEST_CASE_FIXTURE(Folder, "a link to a saved program is followed") {
 }
 
 TEST_CASE_FIXTURE(Saved, "a newer version is refused by name") {
-  write_file(text, std::regex_replace(read_file(text), std::regex("format 1"), "format 2"));
-  check_contains(load_refusal(), "m.hir: error: it has format version 2");
+  write_file(text, std::regex_replace(read_file(text), std::regex("format 2"), "format 3"));
+  check_contains(load_refusal(), "m.hir: error: it has format version 3");
 }
 
 TEST_CASE_FIXTURE(Saved, "a change to any byte, or a cut anywhere, is refused by name") {
@@ -175,7 +175,10 @@ TEST_CASE_FIXTURE(Saved, "a change to any byte, or a cut anywhere, is refused by
       changed[position] ^= 1;
       for (const std::string& damaged : {changed, whole.substr(0, position)}) {
         write_file(file, damaged);
-        CHECK(load_refusal().starts_with(file.string() + ":"));
+        const bool is_element =
+            file == weights && damaged == changed && position + 64 * sizeof(float) >= whole.size();
+        CHECK(refusal<ProgramError>([&] { verify(text); }).starts_with(file.string() + ":"));
+        CHECK(load_refusal().starts_with(file.string() + ":") == !is_element);
       }
     }
     write_file(file, whole);

@@ -128,7 +128,8 @@ TEST_CASE("an explanation agrees with a call") {
   CHECK(explanation.arena_bytes == 640);
   CHECK(explanation.lower_bound_bytes == 640);
   REQUIRE(explanation.steps.size() == 2);
-  CHECK(explanation.steps[1].operations == std::vector<std::string>{"matmul(%h, %w, out=%y)"});
+  CHECK(explanation.steps[1].operations ==
+        std::vector<std::string>{R"(matmul(%h, %w, method="by_size", out=%y))"});
   REQUIRE(explanation.buffers.size() == 2);
   CHECK(explanation.buffers[0].end_step == 2);
   CHECK(explanation.buffers[1].place == Explanation::Place::result);

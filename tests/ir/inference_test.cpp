@@ -45,7 +45,7 @@ TEST_CASE("results have the types that PyTorch gives") {
 
 TEST_CASE("what is provably wrong is refused at its place, with the shapes") {
   const std::pair<const char*, const char*> cases[] = {
-      {"matmul(%x, %h)", "equal dtypes, but %x is f32[B, 6] and %h is f16[6]"},
+      {"matmul(%h, %x)", "equal dtypes, but %h is f16[6] and %x is f32[B, 6]"},
       {"add(%x, 1) : f32[B, 7]", "add gives f32[B, 6], but is declared as f32[B, 7]"},
       {"concat(%x, %k, dim=0)", "%x is f32[B, 6] and %k is i32[B, 1]"},
       {"reshape(%h, shape=[4, -1])", "as many elements as before"},

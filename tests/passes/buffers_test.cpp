@@ -34,7 +34,7 @@ TEST_CASE("a kernel writes over its dead operand, but a product does not") {
   const std::string text = compiled(
       "f32[N, 16]", "%a = matmul(%x, %w) %b = softmax(%a, dim=1) %y = matmul(%b, %w) return %y");
   check_contains(text, "softmax(%a, dim=1, out=%a)");
-  check_contains(text, "matmul(%a, %w, out=%y)");
+  check_contains(text, R"(matmul(%a, %w, method="by_size", out=%y))");
 }
 
 TEST_CASE("a carried buffer has as many copies as can be live together") {

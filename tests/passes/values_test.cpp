@@ -70,7 +70,7 @@ TEST_CASE("fuse stores a value that is needed later, and works inside loops") {
 
 TEST_CASE("fuse moves no read past a write, and mixes no reductions along different dimensions") {
   for (const char* body :
-       {"%t = matmul(%w, %w) %a = neg(%t) store(%t, 0.0, 0, 0) %y = abs(%a) return %y",
+       {"%t = alloc() : f32[8, 8] %a = neg(%t) store(%t, 0.0, 0, 0) %y = abs(%a) return %y",
         "%a = softmax(%w, dim=0) %y = softmax(%a, dim=1) return %y"}) {
     CHECK(occurrences(after({"fuse"}, program("f32[8, 8]", body)), "fused") == 0);
   }

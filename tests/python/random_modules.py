@@ -17,7 +17,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 import hostjit
-from doors import WAYS, Net, through
+from front_ends import WAYS, Net, through
 
 # Every layer takes and gives [batch, length, WIDTH].
 WIDTH = 8

@@ -1,6 +1,6 @@
-"""Runs published models, with their weights and real input, through both doors against eager.
+"""Runs published models, with their weights and real input, through both front ends against eager.
 
-Neither door may leave anything to PyTorch. The exit status is 1 if a model fails.
+Neither front end may leave anything to PyTorch. The exit status is 1 if a model fails.
 """
 
 import argparse
@@ -69,13 +69,13 @@ def through_backend(model, inputs):
     return torch.compile(model, backend="hostjit", fullgraph=True, options={"strict": True})
 
 
-DOORS = {"from_torch": through_from_torch, "backend": through_backend}
+FRONT_ENDS = {"from_torch": through_from_torch, "backend": through_backend}
 
 
 @torch.no_grad()
-def run_natively(door, model, inputs):
+def run_natively(front_end, model, inputs):
     before = hostjit.counts()
-    result = DOORS[door](model, inputs)(**inputs)
+    result = FRONT_ENDS[front_end](model, inputs)(**inputs)
     after = hostjit.counts()
     assert after["native_calls"] == before["native_calls"] + 1
     assert after["fallbacks"] == before["fallbacks"]
@@ -83,8 +83,8 @@ def run_natively(door, model, inputs):
 
 
 @torch.no_grad()
-def compare(door, model, inputs):
-    return largest_difference(run_natively(door, model, inputs), model(**inputs))
+def compare(front_end, model, inputs):
+    return largest_difference(run_natively(front_end, model, inputs), model(**inputs))
 
 
 @torch.no_grad()
@@ -172,16 +172,16 @@ MODELS = {
 }
 
 
-def report(name, door, model, inputs):
+def report(name, front_end, model, inputs):
     start = time.perf_counter()
     try:
-        agrees, figures = judge(run_natively(door, model, inputs), model, inputs)
+        agrees, figures = judge(run_natively(front_end, model, inputs), model, inputs)
     except Exception:
         traceback.print_exc()
         agrees, figures = False, ""
     seconds = time.perf_counter() - start
     verdict = "agrees" if agrees else "FAILS"
-    print(f"{name:40} {door:10} {seconds:6.1f} s  {verdict:6} {figures}", flush=True)
+    print(f"{name:40} {front_end:10} {seconds:6.1f} s  {verdict:6} {figures}", flush=True)
     return agrees
 
 
@@ -197,7 +197,7 @@ def main():
     outcomes = []
     for name in names:
         model, inputs = MODELS[name](name)
-        outcomes += [report(name, door, model.eval(), inputs) for door in DOORS]
+        outcomes += [report(name, front_end, model.eval(), inputs) for front_end in FRONT_ENDS]
     return 0 if all(outcomes) else 1
 
 

@@ -105,20 +105,20 @@ def build_randomly(build):
     return model.eval(), inputs
 
 
-def assert_agrees(door, build):
-    assert real_models.compare(door, *build_randomly(build)) <= real_models.TOLERANCE
+def assert_agrees(front_end, build):
+    assert real_models.compare(front_end, *build_randomly(build)) <= real_models.TOLERANCE
 
 
-@pytest.mark.parametrize("door", real_models.DOORS)
+@pytest.mark.parametrize("front_end", real_models.FRONT_ENDS)
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_the_published_models(name, door):
-    assert_agrees(door, PUBLISHED[name])
+def test_the_published_models(name, front_end):
+    assert_agrees(front_end, PUBLISHED[name])
 
 
-@pytest.mark.parametrize("door", real_models.DOORS)
+@pytest.mark.parametrize("front_end", real_models.FRONT_ENDS)
 @pytest.mark.parametrize("name", OTHERS)
-def test_other_models(name, door):
-    assert_agrees(door, OTHERS[name])
+def test_other_models(name, front_end):
+    assert_agrees(front_end, OTHERS[name])
 
 
 @pytest.mark.parametrize("name", ["bert", "llama", "resnet"])
@@ -136,8 +136,8 @@ def test_gradients_of_a_training_step(name):
     assert real_models.largest_difference(result, gradients(model)) <= real_models.TOLERANCE
 
 
-@pytest.mark.parametrize("door", real_models.DOORS)
-def test_weights_that_a_checkpoint_left_misaligned(door):
+@pytest.mark.parametrize("front_end", real_models.FRONT_ENDS)
+def test_weights_that_a_checkpoint_left_misaligned(front_end):
     def misaligned(tensor):
         data = bytearray(1) + tensor.numpy().tobytes()
         return torch.frombuffer(data, dtype=tensor.dtype, offset=1).view(tensor.shape)
@@ -146,7 +146,9 @@ def test_weights_that_a_checkpoint_left_misaligned(door):
     model.load_state_dict(
         {name: misaligned(it) for name, it in model.state_dict().items()}, assign=True
     )
-    assert real_models.compare(door, model, {"input": torch.randn(2, 4)}) <= real_models.TOLERANCE
+    assert (
+        real_models.compare(front_end, model, {"input": torch.randn(2, 4)}) <= real_models.TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])

@@ -16,9 +16,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-import doors
+import front_ends
 import hostjit
-from doors import backend, counting
+from front_ends import backend, counting
 from hostjit._torch.backend import partition
 from hostjit._torch.capture import lowering
 
@@ -27,9 +27,9 @@ def perceptron():
     return nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 2))
 
 
-@pytest.mark.parametrize("door", doors.DOORS)
-def test_a_negated_view_is_never_read_as_it_lies(door):
-    compiled = door(lambda x, y: x + y)
+@pytest.mark.parametrize("front_end", front_ends.FRONT_ENDS)
+def test_a_negated_view_is_never_read_as_it_lies(front_end):
+    compiled = front_end(lambda x, y: x + y)
     x = torch.arange(1.0, 5.0)
     assert_close(compiled(x, x + 1), 2 * x + 1)
     try:
@@ -179,9 +179,9 @@ def test_overlap_in_a_graph_with_gradients_is_never_wrong(wrap):
         return wrap(base[:3]), wrap(base[1:]), weight
 
     weight, compiled = torch.ones(3, requires_grad=True), backend(function, strict=False)
-    doors.assert_like_eager(compiled, function, lambda: (torch.ones(3), torch.ones(3), weight))
+    front_ends.assert_like_eager(compiled, function, lambda: (torch.ones(3), torch.ones(3), weight))
     with pytest.warns(hostjit.FallbackWarning, match="overlaps"):
-        doors.assert_like_eager(compiled, function, overlapping)
+        front_ends.assert_like_eager(compiled, function, overlapping)
 
 
 @pytest.mark.parametrize(("x_has_grad", "expected"), [(False, [1.0, 0, 0]), (True, [0.0, 1, 1])])
@@ -197,7 +197,7 @@ def test_gradients_pass_through_an_assignment_to_an_argument(x_has_grad, expecte
 
 def test_tangents_are_never_dropped():
     x, compiled = torch.tensor([3.0]), backend(lambda x: x * x, strict=False)
-    exported = doors.from_torch(lambda x: x * x)
+    exported = front_ends.from_torch(lambda x: x * x)
     assert compiled(x) == exported(x) == 9
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x, torch.ones(1))
@@ -208,7 +208,7 @@ def test_tangents_are_never_dropped():
             exported(dual)
 
 
-@doors.needs_newer_pytorch("breaks the graph there")
+@front_ends.needs_newer_pytorch("breaks the graph there")
 def test_autocast_that_is_switched_on_by_hand_is_left_to_pytorch():
     def product(x):
         torch.set_autocast_enabled("cpu", True)
@@ -265,7 +265,7 @@ def test_what_is_missing_runs_in_pytorch_with_one_warning():
     with warnings.catch_warnings(record=True) as caught, counting() as counts:
         warnings.simplefilter("always")
         for shape in [(2, 3), (4, 5), (3, 7)]:
-            doors.assert_like_eager(compiled, with_gaps, lambda: [torch.rand(shape)])  # noqa: B023
+            front_ends.assert_like_eager(compiled, with_gaps, lambda: [torch.rand(shape)])  # noqa: B023
     (message,) = [str(it.message) for it in caught if it.category is hostjit.FallbackWarning]
     assert "aten.lgamma" in message and "z = y.lgamma()" in message
     assert counts["native_calls"] >= 6 and counts["fallbacks"] >= 9
@@ -290,7 +290,7 @@ def test_a_parameter_that_another_part_writes_is_not_frozen():
     [
         pytest.param(
             lambda x: x.add_(1).unsqueeze_(0) * 2,
-            marks=doors.needs_newer_pytorch("fails to guard a reshaped argument"),
+            marks=front_ends.needs_newer_pytorch("fails to guard a reshaped argument"),
         ),
         lambda x: (x + 1)[1:].mul_(2).as_strided((2,), (1,), 0) + 1,
         lambda x: torch.add(x, 1, out=torch.empty(0)) * 2,
@@ -299,7 +299,7 @@ def test_a_parameter_that_another_part_writes_is_not_frozen():
 def test_pytorch_gets_the_tensor_that_eager_would_give_it(function):
     torch.compiler.reset()
     compiled = torch.compile(function, backend="hostjit")
-    doors.assert_like_eager(compiled, function, lambda: [torch.rand(4)])
+    front_ends.assert_like_eager(compiled, function, lambda: [torch.rand(4)])
 
 
 def test_what_is_beyond_the_limits_of_the_ir_runs_in_pytorch():
@@ -321,7 +321,7 @@ def test_random_numbers_are_eagers_at_every_call(needs_grad):
     compiled, x = backend(function, strict=False), torch.ones(50, requires_grad=needs_grad)
     with pytest.warns(hostjit.FallbackWarning, match="rand"):
         assert not torch.equal(compiled(x), compiled(x))
-    doors.assert_like_eager(compiled, function, lambda: [x])
+    front_ends.assert_like_eager(compiled, function, lambda: [x])
 
 
 def test_a_graph_of_cuda_tensors_is_one_function_that_takes_host_scalars_as_numbers():
@@ -333,8 +333,8 @@ def test_a_graph_of_cuda_tensors_is_one_function_that_takes_host_scalars_as_numb
     with FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()) as mode:
         examples = torch.empty(3, device="cuda"), torch.empty((), dtype=torch.float64)
     traced = lowering.lower(function, examples, mode)
-    (stretch,), missing = partition.partition(traced.graph, (), examples[0].device)
-    assert not missing and "item" not in stretch.imported.text
-    compiled = hostjit.compile(stretch.imported.text, engine="interp")
-    numbers = [2.0 if node in stretch.unboxed else torch.ones(3) for node in stretch.arguments]
+    (segment,), missing = partition.partition(traced.graph, (), examples[0].device)
+    assert not missing and "item" not in segment.imported.text
+    compiled = hostjit.compile(segment.imported.text, engine="interp")
+    numbers = [2.0 if node in segment.unboxed else torch.ones(3) for node in segment.arguments]
     assert_close(compiled(*numbers), torch.full((3,), 4.0))

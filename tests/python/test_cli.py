@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import subprocess
 from html.parser import HTMLParser
@@ -435,3 +436,16 @@ def test_explain_keeps_the_users_text_as_text(hostjit):
     hostjit("explain", name, "-o", "page.html")
     assert "u" not in {tag["tag"] for tag in Tags(hostjit.folder / "page.html").tags}
     assert "cannot write" in hostjit("explain", name, "-o", "absent/page.html", status=1)
+
+
+def test_hostjit_isa_lowers_the_processor_and_cannot_raise_it(cli):
+    def info(isa):
+        environment = os.environ | {"HOSTJIT_ISA": isa}
+        return subprocess.run([cli, "info"], env=environment, capture_output=True, text=True)
+
+    flags = Path("/proc/cpuinfo").read_text()
+    for isa, flag in [("AVX2", " avx2"), ("avx512", " avx512bw"), ("amx", " amx_int8")]:
+        ran = info(isa)
+        assert (ran.returncode == 0) == (flag in flags)
+        assert re.search(rf"ISA:? +{isa.lower()}\b", ran.stdout) or "HOSTJIT_ISA" in ran.stderr
+    assert "HOSTJIT_ISA" in info("avx3").stderr

@@ -7,7 +7,7 @@ from torch._higher_order_ops import scan
 from torch.export import Dim
 from torch.testing import assert_close
 
-import doors
+import front_ends
 import hostjit
 from workloads import Function
 
@@ -82,7 +82,7 @@ FUNCTIONS = [
     branch_on_a_size,
     loop,
     loop_with_an_integer,
-    pytest.param(loop_that_writes, marks=doors.needs_newer_pytorch("refuses it in eager too")),
+    pytest.param(loop_that_writes, marks=front_ends.needs_newer_pytorch("refuses it in eager too")),
     recurrence,
     rows,
     masks,
@@ -96,14 +96,14 @@ def with_dynamic_rows(function):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize("door", ["backend", "from_torch"])
+@pytest.mark.parametrize("front_end", ["backend", "from_torch"])
 @torch.no_grad()
-def test_one_compilation_and_one_call(door, function):
+def test_one_compilation_and_one_call(front_end, function):
     torch.manual_seed(0)
     inputs = [torch.rand(4, 3), -torch.rand(2, 3), torch.randn(7, 3), torch.randn(5, 3) + 99]
-    with doors.counting() as counts:
-        if door == "backend":
-            compiled = doors.backend(function)
+    with front_ends.counting() as counts:
+        if front_end == "backend":
+            compiled = front_ends.backend(function)
         else:
             compiled = with_dynamic_rows(function)
             inputs.append(torch.randn(1, 3))
@@ -117,14 +117,14 @@ def test_one_compilation_and_one_call(door, function):
     assert counts == {"compilations": 1, "native_calls": len(inputs), "fallbacks": 0}
 
 
-@pytest.mark.parametrize("door", doors.DOORS)
-def test_what_the_model_promises_of_its_data_is_checked(door):
+@pytest.mark.parametrize("front_end", front_ends.FRONT_ENDS)
+def test_what_the_model_promises_of_its_data_is_checked(front_end):
     def function(x, y):
         kept = x[x > 0]
         torch._check(kept.shape[0] == 2)
         return kept + y
 
-    compiled = door(function)
+    compiled = front_end(function)
     assert_close(compiled(torch.tensor([1, -1, 2]), torch.ones(2)), torch.tensor([2.0, 3.0]))
     with pytest.raises(hostjit.RunError):
         compiled(torch.tensor([1, 1, 2]), torch.ones(2))
@@ -138,4 +138,4 @@ def test_an_operation_that_is_missing_inside_a_region_is_named():
     with pytest.raises(hostjit.ProgramError, match="lgamma"):
         hostjit.from_torch(Function(function), (x,))
     with pytest.warns(hostjit.FallbackWarning, match="lgamma"):
-        assert_close(doors.backend(function, strict=False)(x), x.lgamma() + 1)
+        assert_close(front_ends.backend(function, strict=False)(x), x.lgamma() + 1)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import doors
+import front_ends
 import hostjit
 from oracle import random
 from workloads import Function
@@ -184,4 +184,4 @@ def test_the_greatest_distance_between_empty_tensors(shape):
         return torch.cdist(a, b, p=float("inf"))
 
     x = torch.ones(shape)
-    torch.testing.assert_close(doors.backend(distances)(x, x + 1), distances(x, x + 1))
+    torch.testing.assert_close(front_ends.backend(distances)(x, x + 1), distances(x, x + 1))

@@ -133,3 +133,34 @@ def minilm(tmp_path_factory):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_minilm_assembles_with_no_spills(cli, minilm, architecture, tmp_path):
     assert assemble(cli, minilm, architecture, tmp_path) > 0
+
+
+OBSERVED_ON_EMULATOR = """
+import ctypes, os
+import numpy as np
+import hostjit
+
+driver = ctypes.CDLL(os.environ["HOSTJIT_CUDA_DRIVER"])
+driver.stand_in_count.restype = ctypes.c_int64
+text = '''func @f(%x: f32[8, 16], %w: f32[16, 16], %b: f32[16]) {
+  %h = matmul(%x, %w)
+  %s = add(%h, %b)
+  %y = gelu(%s, approximate="tanh")
+  return %y
+}'''
+random = np.random.default_rng(0)
+arguments = [random.standard_normal(it, np.float32) for it in [(8, 16), (16, 16), 16]]
+results = []
+for switches in [{}, {"cross_check": True}, {"profile": True}]:
+    function = hostjit.compile(text, device="cuda", tf32=True, **switches)
+    results.append(function(*arguments))
+    assert driver.stand_in_count(b"cublasLtMatmul") == len(results)
+assert driver.stand_in_count(b"kernels_run") == 0
+assert [it["operations"] for it in function.profile()] == ["matmul add gelu"]
+"""
+
+
+def test_the_check_mode_and_a_profile_see_the_epilogue_that_a_plain_call_runs():
+    names = ["HOSTJIT_CUDA_DRIVER", "HOSTJIT_CUBLAS", "HOSTJIT_CUBLASLT"]
+    environment = os.environ | dict.fromkeys(names, str(STAND_IN))
+    subprocess.run([sys.executable, "-c", OBSERVED_ON_EMULATOR], env=environment, check=True)

@@ -79,8 +79,7 @@ def test_a_profile_counts_the_runs_of_each_kernel_by_its_lines():
         function(X, np.ones((8, 8), np.float32), 5)
     rows = function.profile()
     assert {row["operations"]: (row["lines"], row["runs"]) for row in rows} == {
-        "matmul": ([3], 10),
-        "sub log tanh": ([4, 5, 6], 10),
+        "matmul sub log tanh": ([3, 4, 5, 6], 10),
         "sum": ([9], 2),
     }
     assert [row["seconds"] for row in rows] == sorted(
@@ -91,6 +90,6 @@ def test_a_profile_counts_the_runs_of_each_kernel_by_its_lines():
 
 def test_a_pass_can_be_left_out():
     assert hostjit.compile(LAYER).stats()["kernels"] == 2
-    assert hostjit.compile(LAYER, skip_passes=["Fuse"]).stats()["kernels"] == 4
+    assert hostjit.compile(LAYER, skip_passes=["Fuse"]).stats()["kernels"] == 5
     with pytest.raises(hostjit.ProgramError, match="no pass 'melt'"):
         hostjit.compile(LAYER, skip_passes=["melt"])

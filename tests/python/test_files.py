@@ -35,7 +35,7 @@ def test_refusals(saved):
     weights = saved.with_suffix(".safetensors")
     weights.write_bytes(weights.read_bytes()[:-1] + b"\0")
     with pytest.raises(hostjit.ProgramError, match=r"scale\.safetensors: error: it is damaged"):
-        hostjit.load(str(saved))
+        hostjit.load(str(saved), verify=True)
     for path in (saved.parent, saved.with_name("absent.hir"), None, 3, "a\0b"):
         with pytest.raises(hostjit.Error):
             hostjit.load(path)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import hostjit
-from doors import Net, assert_near, counting, through
+from front_ends import Net, assert_near, counting, through
 
 
 @torch.no_grad()

@@ -254,7 +254,7 @@ def test_a_loaded_module_has_the_signature_and_the_results(tmp_path):
 def test_a_saved_signature_that_makes_no_sense_is_refused(tmp_path, old, new, message):
     path = tmp_path / "model.hir"
     hostjit.from_torch(Function(lambda x: {"x": x}), (X,)).save(path)
-    metadata = hostjit._native.load(path, b"").metadata
+    metadata = hostjit._native.load(path, b"", False).metadata
     hostjit._native.save(
         hostjit.compile("func @f() { return }"), path, metadata.replace(old, new), {}
     )

@@ -9,7 +9,7 @@ import transformers
 from torch.export import Dim
 
 import arena
-import doors
+import front_ends
 import hostjit
 import workloads
 
@@ -96,12 +96,12 @@ def test_a_saved_model_runs_on_the_command_line(cli, tmp_path):
 
 
 @pytest.mark.parametrize("name", workloads.WORKLOADS)
-def test_workloads_agree_through_both_doors_and_a_warm_call_allocates_nothing(name):
+def test_workloads_agree_through_both_front_ends_and_a_warm_call_allocates_nothing(name):
     workload = workloads.build(name)
     # `decode` writes the same elements of its cache at each call.
     expected = (workload.plain or workload.module)(*workload.args)
     compiled = hostjit.from_torch(workload.module, workload.args)
-    for run in (compiled, compiled, doors.backend(workload.module)):
+    for run in (compiled, compiled, front_ends.backend(workload.module)):
         scale = max(1, expected.abs().max())
         assert_agree(run(*workload.args) / scale, expected / scale)
     assert compiled.stats()["allocations"] == 0

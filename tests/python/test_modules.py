@@ -10,7 +10,7 @@ from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 import hostjit
-from doors import WAYS, Net, assert_agrees, assert_near, counting, needs_newer_pytorch, through
+from front_ends import WAYS, Net, assert_agrees, assert_near, counting, needs_newer_pytorch, through
 
 WITHOUT_FALLBACK = pytest.mark.parametrize("way", ["strict", "from_torch"])
 

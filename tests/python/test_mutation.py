@@ -1,4 +1,4 @@
-"""Writes, aliasing and strides are those of eager PyTorch, through both doors."""
+"""Writes, aliasing and strides are those of eager PyTorch, through both front ends."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-import doors
+import front_ends
 import hostjit
 from workloads import Function
 
@@ -67,7 +67,7 @@ def pair():
     return torch.randn(3, 4), torch.randn(3, 4)
 
 
-@pytest.mark.parametrize("door", doors.DOORS)
+@pytest.mark.parametrize("front_end", front_ends.FRONT_ENDS)
 @pytest.mark.parametrize(
     "function",
     [
@@ -80,10 +80,10 @@ def pair():
         views_and_layouts,
     ],
 )
-def test_like_eager(door, function):
-    compiled = door(function)
+def test_like_eager(front_end, function):
+    compiled = front_end(function)
     for _ in range(2):
-        doors.assert_like_eager(compiled, function, pair)
+        front_ends.assert_like_eager(compiled, function, pair)
 
 
 def apart():
@@ -99,18 +99,18 @@ def twice():
     return (torch.randn(4),) * 2
 
 
-@pytest.mark.parametrize("door", doors.DOORS)
+@pytest.mark.parametrize("front_end", front_ends.FRONT_ENDS)
 @pytest.mark.parametrize("order", [(apart, shifted, twice), (shifted, apart)])
-def test_arguments_may_overlap_on_any_call(door, order):
+def test_arguments_may_overlap_on_any_call(front_end, order):
     def function(a, b):
         before = b.clone()
         a.mul_(2)
         b[1:].add_(1)
         return before - b, a * b
 
-    compiled = door(function)
+    compiled = front_end(function)
     for arguments in order:
-        doors.assert_like_eager(compiled, function, arguments)
+        front_ends.assert_like_eager(compiled, function, arguments)
 
 
 def test_a_write_that_would_be_lost_is_refused():
@@ -127,15 +127,15 @@ def test_strides_that_would_redirect_a_write_are_refused(function, is_contiguous
     def matrix(is_contiguous):
         return torch.rand(3, 3) if is_contiguous else torch.rand(3, 3).T
 
-    compiled = doors.from_torch(function)
-    doors.assert_like_eager(compiled, function, lambda: [matrix(is_contiguous)])
+    compiled = front_ends.from_torch(function)
+    front_ends.assert_like_eager(compiled, function, lambda: [matrix(is_contiguous)])
     with pytest.raises(hostjit.ArgumentError, match="contiguous"):
         compiled(matrix(not is_contiguous))
 
 
 def test_a_written_argument_comes_back_as_itself():
     x = torch.ones(2)
-    assert doors.backend(lambda it: it.add_(1).mul_(3))(x) is x
+    assert front_ends.backend(lambda it: it.add_(1).mul_(3))(x) is x
     assert x.tolist() == [6, 6]
 
 
@@ -144,11 +144,11 @@ def test_a_change_of_an_arguments_shape_is_refused():
         hostjit.from_torch(Function(lambda x: x.add_(1).t_() + 1), pair()[:1])
 
 
-@pytest.mark.parametrize("door", doors.DOORS)
-def test_autograd_learns_of_a_write(door):
+@pytest.mark.parametrize("front_end", front_ends.FRONT_ENDS)
+def test_autograd_learns_of_a_write(front_end):
     x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
     loss = (x * weight).sum()
-    door(lambda it: it.add_(1))(x)
+    front_end(lambda it: it.add_(1))(x)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 
@@ -184,7 +184,7 @@ def test_calls_take_turns_and_a_clone_starts_afresh(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         numbers = pool.map(lambda _: int(compiled(x)[0]), range(400))
     assert sorted(numbers) == list(range(1, 401))
-    with doors.counting() as counts:
+    with front_ends.counting() as counts:
         clone = compiled.clone()
     assert counts["compilations"] == 0
     assert [clone(x)[0], clone(x)[0], compiled(x)[0]] == [1, 2, 401]

@@ -1,4 +1,4 @@
-"""Kinds of wrong result that users have met in other tensor compilers, through both doors."""
+"""Kinds of wrong result that users have met in other tensor compilers, through both front ends."""
 
 from math import inf, nan
 
@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import tensor as T
 
-import doors
+import front_ends
 import hostjit
 
 
-@pytest.fixture(params=doors.DOORS)
+@pytest.fixture(params=front_ends.FRONT_ENDS)
 def jit(request):
     return request.param
 
@@ -131,7 +131,7 @@ def test_a_bad_index_in_a_threaded_kernel(jit):
 
 
 def test_a_python_float_is_not_frozen():
-    f = doors.backend(lambda t, c: (t * c).clamp(max=c))
+    f = front_ends.backend(lambda t, c: (t * c).clamp(max=c))
     same(torch.cat([f(T([9.0]), c) for c in (1.0, 2.0, 3.0, 4.0)]), [1.0, 2.0, 3.0, 4.0])
 
 
@@ -233,7 +233,7 @@ KINDS = {
 
 @pytest.mark.parametrize("function", KINDS)
 def test_others_of_each_kind(function):
-    doors.assert_like_eager(doors.backend(function), function, KINDS[function])
+    front_ends.assert_like_eager(front_ends.backend(function), function, KINDS[function])
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_others_of_each_kind(function):
     ],
 )
 def test_every_way_to_index_reports_a_bad_index(function):
-    compiled, x = doors.backend(function), torch.randn(3, 3)
+    compiled, x = front_ends.backend(function), torch.randn(3, 3)
     fails(compiled, x, T([0, 3]))
     torch.testing.assert_close(compiled(x, T([0, 2])), function(x, T([0, 2])))
 

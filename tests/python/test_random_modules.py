@@ -1,7 +1,7 @@
 import pytest
 
 import random_modules
-from doors import WAYS
+from front_ends import WAYS
 
 SEEDS = range(12)
 

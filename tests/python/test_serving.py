@@ -12,7 +12,7 @@ import transformers
 from torch.export import Dim
 
 import hostjit
-from doors import Net
+from front_ends import Net
 
 LONGEST = 12
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import hostjit
-from doors import WAYS, Net, assert_agrees, through
+from front_ends import WAYS, Net, assert_agrees, through
 from hostjit._torch.capture.places import Snapshot
 
 

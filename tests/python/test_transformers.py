@@ -15,7 +15,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import hostjit
-from doors import counting
+from front_ends import counting
 
 TEXT = {
     "vocab_size": 50,

@@ -14,7 +14,7 @@
 namespace hostjit::testing {
 namespace {
 
-// A stretch runs plainly, is captured, and is replayed; the last round moves the arguments.
+// A segment runs plainly, is captured, and is replayed; the last round moves the arguments.
 constexpr int rounds_with_graphs = 4;
 
 struct Way {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/cpu/attention/attend.hpp"
+#include "runtime/cpu/vector/routines.hpp"
 
 namespace hostjit::runtime::attention {
 namespace {
@@ -16,16 +17,10 @@ struct Wide {
 };
 
 std::vector<void (*)(const Head&)> kernels() {
-  std::vector<void (*)(const Head&)> all{attend_with_baseline, attend<Wide>};
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    all.push_back(attend_with_avx2);
+  std::vector<void (*)(const Head&)> all{attend<Wide>};
+  for (const Isa isa : {Isa::baseline, Isa::avx2, Isa::avx512}) {
+    all.push_back(routines_for(std::min(isa, processor_isa())).attend);
   }
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    all.push_back(attend_with_avx512);
-  }
-#endif
   return all;
 }
 
@@ -34,7 +29,7 @@ struct Owned {
   Owned(std::int64_t rows, std::int64_t columns, std::mt19937& random)
       : elements(static_cast<std::size_t>(rows * columns)),
         matrix{reinterpret_cast<std::byte*>(elements.data()),
-               sizeof(T) == 4 ? Element::f32 : Element::f64,
+               sizeof(T) == 4 ? DType::f32 : DType::f64,
                rows,
                columns,
                columns,

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -14,6 +15,8 @@
 #include <vector>
 
 #include "runtime/abi.hpp"
+#include "runtime/cpu/matmul/method.hpp"
+#include "runtime/cpu/vector/strided.hpp"
 
 namespace hostjit::runtime {
 namespace {
@@ -22,6 +25,70 @@ using Index = std::int64_t;
 using Four = std::array<Index, 4>;  // two batch dimensions, rows and columns
 
 Index word(const void* pointer) { return reinterpret_cast<Index>(pointer); }
+
+using matmul::Method;
+
+// Stores the sums in a tensor: `arguments` is its data, its inner batch size and rows, and its
+// strides.
+template <typename T>
+std::int32_t store_sums(const Index* arguments, Index top, Index end, Index first_column,
+                        Index width, const void* sums, Index pitch) {
+  const Index* strides = arguments + 3;
+  for (Index row = top; row < end; ++row) {
+    const Index batch = row / arguments[2];
+    T* place = std::bit_cast<T*>(arguments[0]) + batch / arguments[1] * strides[0] +
+               batch % arguments[1] * strides[1] + row % arguments[2] * strides[2];
+    for (Index column = 0; column < width; ++column) {
+      place[(first_column + column) * strides[3]] =
+          static_cast<const T*>(sums)[(row - top) * pitch + column];
+    }
+  }
+  return 0;
+}
+
+template <typename T>
+struct View {
+  const T* data;
+  Four strides;
+};
+
+struct Case {
+  Index m;
+  Index n;
+  Index k;
+  Index outer = 1;
+  Index inner = 1;
+  Index threads = 1;
+  bool wild = false;
+  bool infinite = false;  // puts an infinity in both operands, to meet their zeros
+  Method method = Method::by_size;
+};
+
+template <typename T>
+std::int32_t multiply(const Case& test, View<T> a, View<T> b, View<T> c) {
+  const auto dtype = static_cast<Index>(sizeof(T) == 4 ? DType::f32 : DType::f64);
+  std::vector<Index> words{word(a.data),
+                           word(b.data),
+                           0,
+                           dtype,
+                           static_cast<Index>(test.method),
+                           0,
+                           test.n,
+                           test.k,
+                           test.k,
+                           a.strides[3],
+                           0,
+                           b.strides[2],
+                           b.strides[3],
+                           1,
+                           3};
+  words.insert(words.end(),
+               {test.outer, a.strides[0], b.strides[0], test.inner, a.strides[1], b.strides[1]});
+  words.insert(words.end(), {test.m, a.strides[2], 0, word(c.data), test.inner, test.m});
+  words.insert(words.end(), c.strides.begin(), c.strides.end());
+  Context context{.threads = test.threads};
+  return hostjit_matmul(&context, reinterpret_cast<const Matmul*>(words.data()), store_sums<T>);
+}
 
 template <typename T>
 struct Operand {
@@ -58,26 +125,17 @@ struct Operand {
            column * strides[3];
   }
 
+  View<T> view() { return {at(0, 0, 0, 0), strides}; }
+
   Four strides{};
   Index origin = 0;
   std::vector<T> memory;
 };
 
-struct Case {
-  Index m;
-  Index n;
-  Index k;
-  Index outer = 1;
-  Index inner = 1;
-  Index threads = 1;
-  bool wild = false;
-  bool infinite = false;  // puts an infinity in both operands, to meet their zeros
-};
-
 // Also checks that nothing between the elements of c is written.
 template <typename T>
 bool agrees_with_definition(const Case& test, std::mt19937& random) {
-  const auto [m, n, k, outer, inner, threads, wild, infinite] = test;
+  const auto [m, n, k, outer, inner, threads, wild, infinite, method] = test;
   Operand<T> a({outer, inner, m, k}, wild, true, random);
   Operand<T> b({outer, inner, k, n}, wild, true, random);
   Operand<T> c({outer, inner, m, n}, wild, false, random);
@@ -98,28 +156,20 @@ bool agrees_with_definition(const Case& test, std::mt19937& random) {
     }
     *expected.at(at[0], at[1], at[2], at[3]) = sum;
   }
-  std::vector<Index> words{
-      word(a.at(0, 0, 0, 0)), word(b.at(0, 0, 0, 0)), word(c.at(0, 0, 0, 0)), m, n, k};
-  for (const Four& strides : {a.strides, b.strides, c.strides}) {
-    words.insert(words.end(), {strides[2], strides[3]});
-  }
-  words.insert(words.end(), {2, outer, a.strides[0], b.strides[0], c.strides[0]});
-  words.insert(words.end(), {inner, a.strides[1], b.strides[1], c.strides[1]});
-  Context context{.threads = threads};
-  const auto matmul = sizeof(T) == sizeof(float) ? hostjit_matmul_f32 : hostjit_matmul_f64;
-  return matmul(&context, words.data()) == 0 &&
+  return multiply(test, a.view(), b.view(), c.view()) == 0 &&
          std::ranges::equal(c.memory, expected.memory,
                             [](T x, T y) { return x == y || (std::isnan(x) && std::isnan(y)); });
 }
 
-TEST_CASE("matmul agrees with its definition for any sizes, strides and threads") {
+TEST_CASE("matmul agrees with its definition for any sizes, strides, threads and method") {
   constexpr std::array<Index, 14> sides{0, 1, 1, 1, 2, 3, 5, 8, 16, 17, 40, 131, 300, 530};
-  for (unsigned seed = 0; seed < 600; ++seed) {
+  for (unsigned seed = 0; seed < 1500; ++seed) {
     std::mt19937 random(seed);
     const auto side = [&] { return sides[random() % sides.size()]; };
     const auto up_to = [&](unsigned most) { return static_cast<Index>(random() % most) + 1; };
-    const Case test{side(),       side(),   side(),        up_to(2),
-                    up_to(4) - 1, up_to(4), seed % 4 != 0, seed % 5 == 0};
+    const Case test{side(),        side(),        side(),
+                    up_to(2),      up_to(4) - 1,  up_to(4),
+                    seed % 4 != 0, seed % 5 == 0, static_cast<Method>(random() % 6)};
     if (test.m * test.n * (test.k + 8) * test.outer * test.inner > 2'000'000) {
       continue;
     }
@@ -129,7 +179,7 @@ TEST_CASE("matmul agrees with its definition for any sizes, strides and threads"
   }
 }
 
-TEST_CASE("matmul is right where it cuts a product for threads, or for BLAS's limits") {
+TEST_CASE("matmul is right where it cuts a product for threads, or has a long side") {
   std::mt19937 random(1);
   constexpr Index long_side = (1 << 20) + 3;
   for (const Case& test : {Case{200, 210, 140, 1, 1, 4}, Case{150, 170, 130, 1, 3, 2},
@@ -166,7 +216,7 @@ TEST_CASE("a product has the same bits on any number of threads") {
                                                                              {5, 1001, 333},
                                                                              {300, 500, 700},
                                                                              {700, 20, 130},
-                                                                             {530, 601, 90}}) {
+                                                                             {530, 601, 520}}) {
     const Index m = sides[0];
     const Index n = sides[1];
     const Index k = sides[2];
@@ -177,11 +227,10 @@ TEST_CASE("a product has the same bits on any number of threads") {
         std::vector<float> c(m * n);
         const bool turns_a = layout % 2 == 1;
         const bool turns_b = layout >= 2;
-        const Index words[] = {
-            word(a.data()),  word(b.data()),  word(c.data()),  m, n, k, turns_a ? 1 : k,
-            turns_a ? m : 1, turns_b ? 1 : n, turns_b ? k : 1, n, 1, 0};
-        Context context{.threads = threads};
-        REQUIRE(hostjit_matmul_f32(&context, words) == 0);
+        REQUIRE(multiply<float>({m, n, k, 1, 1, threads},
+                                {a.data(), {0, 0, turns_a ? 1 : k, turns_a ? m : 1}},
+                                {b.data(), {0, 0, turns_b ? 1 : n, turns_b ? k : 1}},
+                                {c.data(), {0, 0, n, 1}}) == 0);
         return c;
       };
       CAPTURE(m);
@@ -202,11 +251,12 @@ TEST_CASE("matmul takes a stride beyond 32 bits") {
   std::fill_n(a, 200, 1.0F);
   std::fill_n(a + stride, 200, 2.0F);
   std::array<float, 4> c{};
-  const Index words[] = {word(a), word(a), word(c.data()), 2, 2, 200, stride,
-                         1,       1,       stride,         2, 1, 0};
-  Context context;
-  CHECK(hostjit_matmul_f32(&context, words) == 0);
-  CHECK(c == std::array<float, 4>{200, 400, 400, 800});
+  for (const Method method : {Method::by_size, Method::blas}) {
+    c = {};
+    CHECK(multiply<float>({.m = 2, .n = 2, .k = 200, .method = method}, {a, {0, 0, stride, 1}},
+                          {a, {0, 0, 1, stride}}, {c.data(), {0, 0, 2, 1}}) == 0);
+    CHECK(c == std::array<float, 4>{200, 400, 400, 800});
+  }
   munmap(memory, bytes);
 }
 
@@ -215,7 +265,8 @@ TEST_CASE("matmul leaves the settings of OpenMP and OpenBLAS as they were") {
   std::thread([&] {
     omp_set_num_threads(blas_threads + 1);
     std::mt19937 random(2);
-    CHECK(agrees_with_definition<float>({200, 200, 140}, random));
+    CHECK(agrees_with_definition<float>({.m = 200, .n = 200, .k = 140, .method = Method::blas},
+                                        random));
     CHECK(omp_get_max_threads() == blas_threads + 1);
   }).join();
   CHECK(openblas_get_num_threads() == blas_threads);
@@ -231,7 +282,7 @@ TEST_CASE("more threads than OpenBLAS has buffers may multiply at once") {
     threads.emplace_back([&, caller] {
       std::mt19937 random(caller);
       started.wait(false);
-      const Case test{200, 200, 16, 1, 1, caller % 50 == 0 ? 2 : 1};
+      const Case test{200, 200, 16, 1, 1, caller % 50 == 0 ? 2 : 1, false, false, Method::blas};
       correct += agrees_with_definition<float>(test, random) ? 1 : 0;
     });
   }

@@ -45,11 +45,11 @@ class Words {
     }
   }
 
-  std::vector<KernelArgument> arguments;
+  std::vector<kernel::Argument> arguments;
   std::string key;
 
  private:
-  std::size_t slot(const KernelArgument& argument) {
+  std::size_t slot(const kernel::Argument& argument) {
     const auto position = std::ranges::find(arguments, argument) - arguments.begin();
     if (position == std::ssize(arguments)) {
       arguments.push_back(argument);

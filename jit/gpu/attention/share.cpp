@@ -29,7 +29,7 @@ Value* as_limit(llvm::IRBuilder<>& builder, Value* index) {
 
 }  // namespace
 
-Value* Layout::value_of(Thread& thread, const KernelArgument& argument) const {
+Value* Layout::value_of(Thread& thread, const kernel::Argument& argument) const {
   const auto* size = std::get_if<ir::Size>(&argument);
   if (const auto known = size != nullptr ? size->constant() : std::nullopt) {
     return thread.index(*known);

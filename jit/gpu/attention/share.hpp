@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "jit/common/math/real.hpp"
-#include "jit/cpu/cpu_kernels.hpp"
 #include "jit/gpu/thread.hpp"
 #include "kernel/attention.hpp"
+#include "kernel/kernel.hpp"
 
 namespace hostjit::jit::gpu::attention {
 
@@ -15,12 +15,12 @@ using math::Real;
 
 struct Layout {
   kernel::Attention operation;
-  std::vector<KernelArgument> words;
+  std::vector<kernel::Argument> words;
   std::vector<ir::Size> grid;  // the batch, the groups of queries, and the groups of columns
   std::int64_t queries;        // of a block
   std::int64_t columns;        // of the result, for a block; a multiple of the warp's size
 
-  llvm::Value* value_of(Thread& thread, const KernelArgument& argument) const;
+  llvm::Value* value_of(Thread& thread, const kernel::Argument& argument) const;
 };
 
 // Some rows and columns of a matrix in device memory. Offsets within it are `i32`.

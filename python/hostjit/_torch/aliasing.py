@@ -19,7 +19,7 @@ aten = torch.ops.aten
 
 
 class Aliasing:
-    """Of a stretch of nodes. What they read from outside it counts as memory of its own."""
+    """Of a segment of nodes. What they read from outside it counts as memory of its own."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._roots: dict[Node, Node] = {}

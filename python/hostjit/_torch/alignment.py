@@ -23,7 +23,7 @@ def realigned(arguments: Sequence[Any], may_copy: bool) -> list[Any] | None:
         return None
     for argument in arguments:
         if isinstance(argument, torch.nn.Parameter) and _is_misaligned(argument):
-            # It moves for good, as in `Module.to`: copying weights at each call is too dear.
+            # It moves for good, as in `Module.to`: copying weights at each call is too expensive.
             with torch.inference_mode(argument.is_inference()):
                 argument.data = aligned(argument)
     return [aligned(argument) if may_copy else argument for argument in arguments]

@@ -7,14 +7,14 @@ name is imported when it is first asked for, so passing a tensor to a function l
 import contextlib
 import operator
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
-
-import torch
 
 from hostjit._errors import ProgramError
 
 if TYPE_CHECKING:
+    import torch
     from torch._ops import HigherOrderOperator as HigherOrderOperator
     from torch._ops import OperatorBase as OperatorBase
     from torch._ops import OpOverload as OpOverload
@@ -105,7 +105,8 @@ def __getattr__(name: str) -> Any:
 
 
 def refuse(what: str) -> NoReturn:
-    raise ProgramError(f"hostjit needs {what}, which PyTorch {torch.__version__} lacks")
+    version = pkgutil.resolve_name("torch:__version__")
+    raise ProgramError(f"hostjit needs {what}, which PyTorch {version} lacks")
 
 
 def _attribute(path: str) -> Callable[[object], Any]:
@@ -137,21 +138,21 @@ _current_level = _attribute("_current_level")
 
 def dual_level() -> int:
     """Of forward-mode gradients; negative while they are off."""
-    return int(_current_level(torch.autograd.forward_ad))
+    return int(_current_level(sys.modules["torch"].autograd.forward_ad))
 
 
 def dual_level_place() -> tuple[dict[str, Any], str]:
     """For the extension, which looks at each call."""
     dual_level()
-    return vars(torch.autograd.forward_ad), "_current_level"
+    return vars(sys.modules["torch"].autograd.forward_ad), "_current_level"
 
 
-def storage_of(tensor: torch.Tensor) -> int:
+def storage_of(tensor: "torch.Tensor") -> int:
     """Equal for the tensors that share one, also if they are fake."""
     return int(address_of(tensor.untyped_storage()))
 
 
-def version_of(tensor: torch.Tensor) -> int:
+def version_of(tensor: "torch.Tensor") -> int:
     """It rises with each write. An inference tensor has none."""
     return 0 if tensor.is_inference() else int(_version(tensor))
 

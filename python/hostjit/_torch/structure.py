@@ -5,17 +5,41 @@ gives. Everything else in it was fixed by tracing.
 """
 
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeAlias
-
-import torch
 
 from hostjit._errors import ArgumentError
 from hostjit._torch import compat
-from hostjit._torch.compat import pytree
-from hostjit._torch.symbolic import SYMBOLIC_TYPES
+
+
+def has_torch() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+def is_tensor(value: object) -> bool:
+    return has_torch() and isinstance(value, sys.modules["torch"].Tensor)
+
+
+class Fields(dict[str, Any]):
+    """Without PyTorch, it stands for a dataclass or a `ModelOutput`, and is read as they are."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            raise KeyError(key)
+        return tuple(self.values())[key]
+
+
+_MAPPINGS = (dict, OrderedDict, Fields)
+# The containers that need no PyTorch.
+PLAIN_KINDS = (tuple, list, namedtuple, *_MAPPINGS)
 
 
 @dataclass(frozen=True)
@@ -63,22 +87,6 @@ def cache_types() -> tuple[type, ...]:
     return tuple(getattr(module, name) for name in names if hasattr(module, name))
 
 
-def structure_of(value: Any, leaves: list[Any]) -> Structure:
-    """Also adds the value's leaves to the list."""
-    if isinstance(value, (torch.Tensor, *SYMBOLIC_TYPES)):
-        leaves.append(value)
-        return Leaf()
-    if isinstance(value, cache_types()):
-        attributes = vars(value)
-        children = tuple(structure_of(it, leaves) for it in attributes.values())
-        return Object(type(value), tuple(attributes), children)
-    kind = compat.node_type(value)
-    if kind not in pytree.SUPPORTED_NODES:
-        return Fixed(value)
-    parts, context = pytree.SUPPORTED_NODES[kind].flatten_fn(value)
-    return Container(kind, context, tuple(structure_of(it, leaves) for it in parts))
-
-
 def build(structure: Structure, leaves: Iterator[Any], caches: Sequence[Any] = ()) -> Any:
     if isinstance(structure, Leaf):
         return next(leaves)
@@ -87,11 +95,16 @@ def build(structure: Structure, leaves: Iterator[Any], caches: Sequence[Any] = (
     if isinstance(structure, Given):
         return caches[structure.position]
     children = [build(child, leaves, caches) for child in structure.children]
-    if isinstance(structure, Container):
-        return pytree.SUPPORTED_NODES[structure.kind].unflatten_fn(children, structure.context)
-    built: Any = object.__new__(structure.kind)
-    vars(built).update(zip(structure.names, children, strict=True))
-    return built
+    kind: Any = structure.kind
+    if isinstance(structure, Object):
+        built = kind() if kind is SimpleNamespace else object.__new__(kind)
+        vars(built).update(zip(structure.names, children, strict=True))
+        return built
+    if kind in _MAPPINGS:
+        return kind(zip(structure.context, children, strict=True))
+    if kind in PLAIN_KINDS:
+        return structure.context(*children) if kind is namedtuple else kind(children)
+    return compat.pytree.SUPPORTED_NODES[kind].unflatten_fn(children, structure.context)
 
 
 def take(
@@ -102,7 +115,7 @@ def take(
         leaves.append(value)
     elif isinstance(structure, Fixed):
         if not is_same(value, structure.value):
-            shown = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+            shown = "a tensor" if is_tensor(value) else repr(value)
             raise ArgumentError(
                 f"argument {path} was traced as {structure.value!r}, but is {shown}"
             )
@@ -124,16 +137,21 @@ def _parts(structure: Container | Object, value: Any) -> list[tuple[str, Any]] |
         if type(value) is not structure.kind or vars(value).keys() != set(structure.names):
             return None
         return [(f".{name}", vars(value)[name]) for name in structure.names]
-    if structure.kind in (dict, OrderedDict):
+    if structure.kind in _MAPPINGS:
         if not isinstance(value, Mapping) or value.keys() != set(structure.context):
             return None
         return [(f"[{key!r}]", value[key]) for key in structure.context]
-    if compat.node_type(value) is not structure.kind:
-        return None
-    parts, context = pytree.SUPPORTED_NODES[structure.kind].flatten_fn(value)
-    is_alike = getattr(context, "_fields", context) == getattr(
-        structure.context, "_fields", structure.context
-    )
+    if structure.kind is namedtuple:
+        parts = value
+        is_alike = (
+            isinstance(value, tuple)
+            and getattr(value, "_fields", None) == structure.context._fields
+        )
+    elif structure.kind in PLAIN_KINDS:
+        parts, is_alike = value, type(value) is structure.kind
+    elif is_alike := compat.node_type(value) is structure.kind:
+        parts, context = compat.pytree.SUPPORTED_NODES[structure.kind].flatten_fn(value)
+        is_alike = context == structure.context
     return [(f"[{at}]", part) for at, part in enumerate(parts)] if is_alike else None
 
 
@@ -141,6 +159,6 @@ def is_same(value: object, other: object) -> bool:
     """Whether tracing would have gone the same way: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     if isinstance(value, float) and isinstance(other, float):
         return value.hex() == other.hex()
-    if isinstance(other, int | str | tuple | list | torch.device):
+    if isinstance(other, int | str | tuple | list) or type(other).__module__ == "torch":
         return type(value) is type(other) and value == other
     return value is other

@@ -31,7 +31,7 @@ void attend_in(const Head& whole) {
 
 template <typename Isa>
 void attend(const Head& head) {
-  head.queries.element == Element::f64 ? attend_in<Isa, double>(head) : attend_in<Isa, float>(head);
+  head.queries.dtype == DType::f64 ? attend_in<Isa, double>(head) : attend_in<Isa, float>(head);
 }
 
 }  // namespace hostjit::runtime::attention

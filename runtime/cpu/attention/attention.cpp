@@ -1,9 +1,8 @@
 // Reads the arguments of `hostjit_attention`, and shares its heads and queries among threads.
 #include <cmath>
 
-#include "runtime/cpu/attention/head.hpp"
 #include "runtime/cpu/parallel.hpp"
-#include "runtime/cpu/product.hpp"
+#include "runtime/cpu/vector/routines.hpp"
 
 namespace hostjit::runtime {
 namespace attention {
@@ -15,19 +14,6 @@ constexpr std::array matrices{&Head::queries, &Head::keys, &Head::values, &Head:
 // In units of work: what an exponential costs, and reading a key or a value, in queries' worth.
 constexpr std::int64_t exponential_work = 8;
 constexpr std::int64_t reading_queries = 4;
-
-auto choose_kernel() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    return attend_with_avx512;
-  }
-  if (has_avx2()) {
-    return attend_with_avx2;
-  }
-#endif
-  return attend_with_baseline;
-}
 
 class Problem {
  public:
@@ -44,7 +30,7 @@ class Problem {
     const std::array columns{depth, depth, width, keys, width};
     for (std::size_t each = 0; each < matrices.size(); ++each, words += 4) {
       first_.*matrices[each] = {std::bit_cast<std::byte*>(words[0]),
-                                static_cast<Element>(words[1]),
+                                static_cast<DType>(words[1]),
                                 rows[each],
                                 columns[each],
                                 words[2],
@@ -84,7 +70,7 @@ class Problem {
       const std::int64_t position = index % words[0];
       index /= words[0];
       for (Strided Head::* const each : matrices) {
-        (head.*each).data += position * *++words * size_of((head.*each).element);
+        (head.*each).data += position * *++words * bytes_of((head.*each).dtype);
       }
     }
     return head.some_queries(block * queries_per_item, queries_per_item);
@@ -106,7 +92,7 @@ class Problem {
 
 void hostjit_attention(Context* context, const std::int64_t* arguments) {
   const attention::Problem problem(arguments);
-  const auto attend = attention::choose_kernel();
+  const auto attend = routines_for(isa()).attend;
   parallel_for(*context, problem.items(), problem.work_per_item(),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t item = begin; item < end; ++item) {

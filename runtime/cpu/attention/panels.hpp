@@ -116,7 +116,7 @@ class Panels {
       const std::int64_t seen =
           head_.keys_seen(std::min(panel.first + panel_size, head_.queries.rows));
       panel.keys = std::clamp<std::int64_t>(seen - key, 0, side);
-      if (head_.mask.element == Element::absent) {
+      if (head_.mask.data == nullptr) {
         std::fill_n(panel.scores, panel.keys * panel_size, T{0});
       } else if (panel.keys > 0) {
         pack(head_.mask.some_rows(panel.first, panel_size).some_columns(key, panel.keys), 1,
@@ -213,12 +213,12 @@ class Panels {
   // Each tile asks for a little of what the next product will read.
   void prefetch_some() {
     const std::int64_t bytes =
-        upcoming_.column_stride == 1 ? upcoming_.columns * size_of(upcoming_.element) : 0;
+        upcoming_.column_stride == 1 ? upcoming_.columns * size_of(upcoming_.dtype) : 0;
     for (int row = 0; row < 2 && upcoming_.rows > 0; ++row, --upcoming_.rows) {
       for (std::int64_t at = 0; at < bytes; at += 64) {
         __builtin_prefetch(upcoming_.data + at, 0, 2);
       }
-      upcoming_.data += upcoming_.rows > 1 ? upcoming_.row_stride * size_of(upcoming_.element) : 0;
+      upcoming_.data += upcoming_.rows > 1 ? upcoming_.row_stride * size_of(upcoming_.dtype) : 0;
     }
   }
 

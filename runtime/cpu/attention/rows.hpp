@@ -55,7 +55,7 @@ class Rows {
 
   // Sets the scores to what the mask adds. Gives the most keys that matter to a query.
   std::int64_t start_scores(std::int64_t key) {
-    const bool is_masked = head_.mask.element != Element::absent;
+    const bool is_masked = head_.mask.data != nullptr;
     const Dense mask = is_masked ? room_.staging.read(head_.mask.some_columns(key, side)) : Dense{};
     std::int64_t most = 0;
     for (Row& row : *this) {

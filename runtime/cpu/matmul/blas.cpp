@@ -1,4 +1,4 @@
-// Matrix products by CBLAS, on the calling thread.
+// Matmuls by CBLAS, on the calling thread.
 #include "runtime/cpu/matmul/blas.hpp"
 
 #include <cblas.h>
@@ -9,12 +9,11 @@
 #include <atomic>
 #include <cstdlib>
 #include <limits>
-#include <memory>
 #include <mutex>
 #include <optional>
 
-#include "runtime/cpu/product.hpp"
 #include "runtime/cpu/threads.hpp"
+#include "runtime/exit.hpp"
 
 // OpenBLAS exports its table of work buffers, but no header declares it.
 extern "C" void* blas_memory_alloc(int position);
@@ -24,29 +23,8 @@ namespace hostjit::runtime {
 namespace {
 
 constexpr std::int64_t max_index = std::numeric_limits<blasint>::max();
-// One call's longest side: it fits CBLAS's `int`, and a vector of it fits OpenBLAS's work buffer.
-constexpr std::int64_t max_side = std::int64_t{1} << 20;
-// Operands are repacked in blocks, so that a broadcast one is never written out whole.
-constexpr std::int64_t max_repacked_side = 512;
 // OpenBLAS's BUFFER_SIZE is at most 128 MiB on x86-64 and AArch64, to which it adds a few pages.
 constexpr std::size_t work_buffer_bytes = std::size_t{129} << 20U;
-
-template <typename T>
-struct Routines;
-
-template <>
-struct Routines<float> {
-  static constexpr auto dot = cblas_sdot;
-  static constexpr auto gemv = cblas_sgemv;
-  static constexpr auto gemm = cblas_sgemm;
-};
-
-template <>
-struct Routines<double> {
-  static constexpr auto dot = cblas_ddot;
-  static constexpr auto gemv = cblas_dgemv;
-  static constexpr auto gemm = cblas_dgemm;
-};
 
 // OpenBLAS has a table of at least 2 * MAX_THREADS work buffers, and ends the process when they run
 // out. Its own threads may hold half.
@@ -140,181 +118,43 @@ struct Layout {
   blasint leading;
 };
 
-template <typename T>
-std::optional<Layout> row_major_layout(const Matrix<T>& matrix, CBLAS_TRANSPOSE transpose) {
-  const std::int64_t leading = matrix.rows == 1 ? matrix.columns : matrix.row_stride;
-  if ((matrix.columns != 1 && matrix.column_stride != 1) || leading < matrix.columns ||
-      leading > max_index) {
+std::optional<Layout> layout_of(const Strided& matrix) {
+  const bool is_transposed = matrix.column_stride != 1;
+  const Strided stored = is_transposed ? matrix.transposed() : matrix;
+  if (stored.column_stride != 1 || stored.row_stride < stored.columns ||
+      std::max(stored.rows, stored.row_stride) > max_index) {
     return std::nullopt;
   }
-  return Layout{transpose, static_cast<blasint>(leading)};
-}
-
-template <typename T>
-std::optional<Layout> layout_of(const Matrix<T>& matrix) {
-  const std::optional<Layout> plain = row_major_layout(matrix, CblasNoTrans);
-  return plain ? plain : row_major_layout(matrix.transposed(), CblasTrans);
-}
-
-template <typename T>
-struct Vector {
-  T* lowest;
-  blasint increment;
-};
-
-template <typename T>
-std::optional<Vector<T>> vector_of(const Matrix<T>& column) {
-  const std::int64_t stride = column.rows == 1 ? 1 : column.row_stride;
-  // OpenBLAS finds the first element of a reversed vector in `int` arithmetic.
-  if (stride == 0 || stride > max_index || stride < -max_index / column.rows) {
-    return std::nullopt;
-  }
-  return Vector<T>{&column.at(stride < 0 ? column.rows - 1 : 0, 0), static_cast<blasint>(stride)};
-}
-
-// Each of the next three adds the product to `kept` times c, or does nothing and returns false if
-// CBLAS cannot express the strides.
-template <typename T>
-bool try_dot(const Product<T>& product, T kept) {
-  const auto x = vector_of(product.a.transposed());
-  const auto y = vector_of(product.b);
-  if (!x || !y) {
-    return false;
-  }
-  const T sum = Routines<T>::dot(static_cast<blasint>(product.b.rows), x->lowest, x->increment,
-                                 y->lowest, y->increment);
-  *product.c.data = kept == 0 ? sum : *product.c.data + sum;
-  return true;
-}
-
-template <typename T>
-bool try_gemv(const Product<T>& product, T kept) {
-  const auto a = layout_of(product.a);
-  const auto x = vector_of(product.b);
-  const auto y = vector_of(product.c);
-  if (!a || !x || !y) {
-    return false;
-  }
-  const Matrix<T> stored = a->transpose == CblasTrans ? product.a.transposed() : product.a;
-  Routines<T>::gemv(CblasRowMajor, a->transpose, static_cast<blasint>(stored.rows),
-                    static_cast<blasint>(stored.columns), 1, stored.data, a->leading, x->lowest,
-                    x->increment, kept, y->lowest, y->increment);
-  return true;
-}
-
-template <typename T>
-bool try_gemm(const Product<T>& product, T kept) {
-  const auto a = layout_of(product.a);
-  const auto b = layout_of(product.b);
-  const auto c = row_major_layout(product.c, CblasNoTrans);
-  if (!a || !b || !c) {
-    return false;
-  }
-  Routines<T>::gemm(CblasRowMajor, a->transpose, b->transpose, static_cast<blasint>(product.c.rows),
-                    static_cast<blasint>(product.c.columns), static_cast<blasint>(product.b.rows),
-                    1, product.a.data, a->leading, product.b.data, b->leading, kept, product.c.data,
-                    c->leading);
-  return true;
-}
-
-template <typename T>
-bool try_in_place(const Product<T>& product, T kept) {
-  if (product.c.columns == 1) {
-    return product.c.rows == 1 ? try_dot(product, kept) : try_gemv(product, kept);
-  }
-  if (product.c.rows == 1) {
-    return try_gemv(product.transposed(), kept);
-  }
-  return try_gemm(product, kept) || try_gemm(product.transposed(), kept);
-}
-
-// Calls `multiply(block, kept)` on blocks of at most `side` each way, until one returns false.
-template <typename T, typename Multiply>
-bool for_each_block(const Product<T>& product, T kept, std::int64_t side, Multiply multiply) {
-  for (std::int64_t row = 0; row < product.c.rows; row += side) {
-    for (std::int64_t column = 0; column < product.c.columns; column += side) {
-      const Product<T> tile = product.some_rows(row, side).some_columns(column, side);
-      for (std::int64_t term = 0; term < product.b.rows; term += side) {
-        if (!multiply(tile.some_terms(term, side), term == 0 ? kept : T{1})) {
-          return false;
-        }
-      }
-    }
-  }
-  return true;
-}
-
-template <typename T>
-void copy_matrix(const Matrix<T>& from, const Matrix<T>& to) {
-  for (std::int64_t row = 0; row < from.rows; ++row) {
-    for (std::int64_t column = 0; column < from.columns; ++column) {
-      to.at(row, column) = from.at(row, column);
-    }
-  }
-}
-
-// The matrix itself if CBLAS can express it, or else a dense one in `room`, not yet filled.
-template <typename T>
-Matrix<T> usable_form(const Matrix<T>& matrix, T* room) {
-  if (layout_of(matrix)) {
-    return matrix;
-  }
-  return {room, matrix.rows, matrix.columns, matrix.columns, 1};
-}
-
-template <typename T>
-bool multiply_repacked(const Product<T>& product, T kept) {
-  const std::int64_t m = std::min(product.c.rows, max_repacked_side);
-  const std::int64_t n = std::min(product.c.columns, max_repacked_side);
-  const std::int64_t k = std::min(product.b.rows, max_repacked_side);
-  const std::unique_ptr<T[]> room(new (std::nothrow) T[m * k + k * n + m * n]);
-  if (!room) {
-    return false;
-  }
-  return for_each_block(product, kept, max_repacked_side, [&](const Product<T>& block, T keep) {
-    const Product<T> usable{usable_form(block.a, &room[0]), usable_form(block.b, &room[m * k]),
-                            usable_form(block.c, &room[m * k + k * n])};
-    const auto transfer = [](const Matrix<T>& from, const Matrix<T>& to) {
-      if (from.data != to.data) {
-        copy_matrix(from, to);
-      }
-    };
-    transfer(block.a, usable.a);
-    transfer(block.b, usable.b);
-    if (keep != 0) {
-      transfer(block.c, usable.c);
-    }
-    const bool done = try_in_place(usable, keep);
-    transfer(usable.c, block.c);
-    return done;
-  });
+  return Layout{is_transposed ? CblasTrans : CblasNoTrans, static_cast<blasint>(stored.row_stride)};
 }
 
 }  // namespace
 
-// OpenBLAS starts no threads when OpenMP offers the caller only one. That offer belongs to the
-// calling thread; `openblas_set_num_threads` would change the whole process.
-BlasPermit::BlasPermit()
-    : is_held_(delay_ && permits().take()), offered_threads_(omp_get_max_threads()) {
-  omp_set_num_threads(1);
-}
-
-BlasPermit::~BlasPermit() {
-  omp_set_num_threads(offered_threads_);
-  if (is_held_) {
-    permits().give_back();
+bool multiply_with_blas(const matmul::Block& block, std::int64_t row_stride) {
+  const Strided& b = block.b;
+  const auto left =
+      layout_of({block.rows[0], b.dtype, block.height, b.rows, row_stride, block.term_stride});
+  const auto right = layout_of(b);
+  const ExitDelay delay;
+  if (!left || !right || block.pitch > max_index || !delay || !permits().take()) {
+    return false;
   }
+  const auto call = [&]<typename T>(auto gemm, T one) {
+    gemm(CblasRowMajor, left->transpose, right->transpose, static_cast<blasint>(block.height),
+         static_cast<blasint>(b.columns), static_cast<blasint>(b.rows), one,
+         reinterpret_cast<const T*>(block.rows[0]), left->leading,
+         reinterpret_cast<const T*>(b.data), right->leading, 0, reinterpret_cast<T*>(block.sums),
+         static_cast<blasint>(block.pitch));
+  };
+  // OpenBLAS starts no threads when OpenMP offers the caller only one. That offer belongs to the
+  // calling thread; `openblas_set_num_threads` would change the whole process.
+  const int offered = omp_get_max_threads();
+  omp_set_num_threads(1);
+  b.dtype == DType::f32 ? call(cblas_sgemm, 1.0F) : call(cblas_dgemm, 1.0);
+  omp_set_num_threads(offered);
+  permits().give_back();
+  return true;
 }
-
-template <typename T>
-bool multiply_with_blas(const BlasPermit& /*permit*/, const Product<T>& product) {
-  return for_each_block(product, T{0}, max_side, [](const Product<T>& block, T kept) {
-    return try_in_place(block, kept) || multiply_repacked(block, kept);
-  });
-}
-
-template bool multiply_with_blas(const BlasPermit&, const Product<float>&);
-template bool multiply_with_blas(const BlasPermit&, const Product<double>&);
 
 void pause_blas() { permits().take_all(); }
 

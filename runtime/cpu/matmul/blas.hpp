@@ -1,9 +1,15 @@
-// What the runtime computes with, for `hostjit info`.
+// All that the runtime asks of BLAS.
 #pragma once
 
 #include <string>
 
+#include "runtime/cpu/matmul/block.hpp"
+
 namespace hostjit::runtime {
+
+// On the calling thread, which waits while too many others are in BLAS. False, with nothing done,
+// if CBLAS cannot express the strides, BLAS can get no work buffer, or the process is exiting.
+bool multiply_with_blas(const matmul::Block& block, std::int64_t row_stride);
 
 // The library's version, build options and the kernels that it chose for this CPU.
 std::string blas_description();

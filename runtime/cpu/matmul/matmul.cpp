@@ -1,238 +1,272 @@
-// Batched matrix products: cut into pieces for the threads, each of which is one `Product`.
-#include <algorithm>
-#include <array>
-#include <bit>
-#include <numeric>
+// Cuts a batch of matmuls into blocks, shares those among threads, and gives the sums of
+// each to the epilogue while they are in the cache.
+#include <cstdlib>
+#include <memory>
+#include <span>
 
-#include "hostjit/tensor.hpp"
 #include "runtime/abi.hpp"
+#include "runtime/cpu/matmul/blas.hpp"
 #include "runtime/cpu/parallel.hpp"
-#include "runtime/cpu/product.hpp"
+#include "runtime/cpu/vector/routines.hpp"
 
 namespace hostjit::runtime {
+namespace matmul {
 namespace {
 
-constexpr std::int32_t out_of_memory = 1;
-// In a register tile, this many multiply-adds cost one unit of work.
-constexpr std::int64_t multiply_adds_per_unit = 4;
-// A piece's sides are multiples of this, which keeps vectors whole and cache lines unshared.
-constexpr std::int64_t piece_granule = 16;
-// With this many products for each thread, an uneven share loses less than cutting them would.
-constexpr std::int64_t ample_products_per_thread = 8;
-// Pieces of this side cost BLAS under a tenth more than the whole.
-constexpr std::int64_t blas_piece_side = 512;
-constexpr std::int64_t max_blas_pieces_a_side = 16;
+constexpr std::int64_t block_rows = 48;
+// A block that packs its operands is larger, so that they are used more.
+constexpr std::int64_t panelled_rows = 192;
+constexpr std::int64_t panelled_groups = 4;
+// Blocks of this side cost BLAS under a tenth more than the whole.
+constexpr std::int64_t blas_side = 512;
+constexpr std::int64_t stack_bytes = std::int64_t{48} << 10;
+// An epilogue reads whole vectors, also past the last sum.
+constexpr std::int64_t slack_bytes = 128;
+constexpr std::int64_t max_near_bytes = std::int64_t{128} << 10;
+// With this many blocks for each thread, an uneven share loses less than smaller blocks would.
+constexpr std::int64_t ample_blocks = 4;
 
-struct BatchDimension {
-  std::int64_t size;
-  std::int64_t a_stride;
-  std::int64_t b_stride;
-  std::int64_t c_stride;
-};
+// The size of the fewest equal parts of at most `most`, which is a multiple of `unit`.
+std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit) {
+  return whole <= most ? whole : divide_up(whole, divide_up(whole, most) * unit) * unit;
+}
 
-template <typename T>
-class Batch {
+std::int64_t sum_bytes_of(const Matmul& given) {
+  return given.b_dtype == static_cast<std::int64_t>(DType::f64) ? sizeof(double) : sizeof(float);
+}
+
+// A unit's time does 16 bytes' worth of multiply-adds, and reading b is worth three rows.
+std::int64_t work_of(const Matmul& given, std::int64_t rows, std::int64_t columns) {
+  return saturating_product(saturating_product(std::max(rows, rows + 3), columns),
+                            given.terms / 16 * sum_bytes_of(given) + given.epilogue_work);
+}
+
+// What all blocks share, with all the columns of the first matmul.
+[[gnu::always_inline]] inline Block model_of(const Matmul& given, std::int64_t rows) {
+  const auto dtype = static_cast<DType>(given.b_dtype);
+  auto method = given.is_packed != 0 ? Method::tiles : static_cast<Method>(given.method);
+  if (method != Method::tiles) {
+    const Shape shape{rows,
+                      given.columns,
+                      given.terms,
+                      given.a_term_stride == 1 && given.run == given.terms,
+                      given.b_term_stride == 1,
+                      given.b_column_stride == 1,
+                      bytes_of(dtype) != sum_bytes_of(given)};
+    method = is_able(method, shape) ? method : choose(shape, isa());
+  }
+  return {method,
+          nullptr,
+          rows,
+          given.run,
+          given.a_term_stride,
+          given.a_run_stride,
+          nullptr,
+          {given.b, dtype, given.terms, given.columns, given.b_term_stride, given.b_column_stride},
+          given.is_packed != 0,
+          saturating_product(given.terms, given.columns) > max_near_bytes / 4,
+          given.c,
+          given.columns};
+}
+
+void multiply(const Block& block) {
+  static const auto routine = routines_for(isa()).multiply;
+  routine(block);
+}
+
+// A small matmul is one block, and planning it would take as long as the work.
+bool is_small(const Matmul& given, const Matmul::Axis& axis) {
+  return given.rank == 1 && axis.b_stride == 0 && axis.extent > 0 && axis.extent <= block_rows &&
+         given.columns > 0 && work_of(given, axis.extent, given.columns) < min_parallel_work &&
+         axis.extent * (given.columns + 16) * sum_bytes_of(given) <= stack_bytes;
+}
+
+std::int32_t solve_small(const Matmul& given, const Matmul::Axis& axis, Epilogue epilogue) {
+  Block block = model_of(given, axis.extent);
+  std::byte* rows[block_rows];
+  for (std::int64_t row = 0; row < axis.extent; ++row) {
+    rows[row] = given.a + row * axis.a_stride * sum_bytes_of(given);
+  }
+  block.rows = rows;
+  if (epilogue == nullptr) {
+    multiply(block);
+    return 0;
+  }
+  alignas(64) std::byte sums[stack_bytes + slack_bytes];
+  block.sums = sums;
+  block.pitch = divide_up(given.columns, 16) * 16;
+  multiply(block);
+  return epilogue(reinterpret_cast<const std::int64_t*>(&axis + 1), 0, axis.extent, 0,
+                  given.columns, sums, block.pitch);
+}
+
+class Problem {
  public:
-  explicit Batch(const std::int64_t* words) {
-    const std::int64_t m = words[3];
-    const std::int64_t n = words[4];
-    const std::int64_t k = words[5];
-    first_ = {{std::bit_cast<T*>(words[0]), m, k, words[6], words[7]},
-              {std::bit_cast<T*>(words[1]), k, n, words[8], words[9]},
-              {std::bit_cast<T*>(words[2]), m, n, words[10], words[11]}};
-    for (std::int64_t dim = words[12]; dim-- > 0;) {
-      const std::int64_t* fields = words + 13 + 4 * dim;
-      add_outer_dimension({fields[0], fields[1], fields[2], fields[3]});
+  Problem(const Matmul& given, Epilogue epilogue)
+      : given_(given),
+        epilogue_(epilogue),
+        axes_(reinterpret_cast<const Matmul::Axis*>(&given + 1), given.rank),
+        sum_bytes_(sum_bytes_of(given)) {
+    // Matmuls that share b are one taller matmul.
+    bool shares_b = true;
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
+      shares_b = shares_b && (axis->b_stride == 0 || axis->extent == 1);
+      std::int64_t& count = shares_b ? rows_ : batch_;
+      count = saturating_product(count, axis->extent);
     }
+    model_ = model_of(given, rows_);
+    has_even_rows_ = rows_ == axes_.back().extent && rows_ > 1 && given.run == given.terms;
   }
 
-  const Product<T>& first() const { return first_; }
-  std::int64_t count() const { return count_; }
-
-  Product<T> operator[](std::int64_t index) const {
-    Product<T> product = first_;
-    for (std::size_t dim = 0; index != 0; ++dim) {
-      const BatchDimension& dimension = dimensions_[dim];
-      const std::int64_t position = index % dimension.size;
-      index /= dimension.size;
-      product.a.data += position * dimension.a_stride;
-      product.b.data += position * dimension.b_stride;
-      product.c.data += position * dimension.c_stride;
+  std::int32_t solve(Context& context) {
+    if (rows_ == 0 || batch_ == 0 || model_.b.columns == 0) {
+      return 0;
     }
-    return product;
+    choose_blocks(context);
+    return parallel_for(context, saturating_product(batch_, down_ * across_),
+                        work_of(given_, height_, width_),
+                        [&](std::int64_t begin, std::int64_t end) { return compute(begin, end); });
   }
 
  private:
-  void add_outer_dimension(const BatchDimension& dimension) {
-    if (dimension.size != 1 && !fold_into_rows(dimension)) {
-      dimensions_[rank_++] = dimension;
-      count_ = saturating_product(count_, dimension.size);
+  void choose_blocks(const Context& context) {
+    const std::int64_t columns = model_.b.columns;
+    const std::int64_t group =
+        sum_bytes_ == sizeof(float) ? group_bytes / sizeof(float) : group_bytes / sizeof(double);
+    if (model_.method == Method::blas) {
+      // How BLAS rounds an element depends on the block around it, so the threads have no say.
+      return cut(even_part(rows_, blas_side, 1), even_part(columns, blas_side, group));
+    }
+    const bool packs = model_.method == Method::panels;
+    const std::int64_t height = even_part(rows_, packs ? panelled_rows : block_rows, tile_rows);
+    const std::int64_t groups = packs ? panelled_groups
+                                : model_.method == Method::bands || height <= tile_rows
+                                    ? stack_bytes / group_bytes / height
+                                    : 1;
+    cut(height, even_part(columns, groups * group, group));
+    const std::int64_t threads =
+        threads_for(context, saturating_product(batch_, work_of(given_, rows_, columns)));
+    const auto is_uneven = [&] {
+      const std::int64_t blocks = saturating_product(batch_, down_ * across_);
+      return blocks < ample_blocks * threads && blocks % threads != 0;
+    };
+    for (std::int64_t parts = across_; threads > 1 && width_ > group && is_uneven();) {
+      cut(height_, divide_up(columns, ++parts * group) * group);
+    }
+    for (std::int64_t parts = down_; threads > 1 && height_ > 2 * tile_rows && is_uneven();) {
+      cut(divide_up(rows_, ++parts * tile_rows) * tile_rows, width_);
     }
   }
 
-  // Products that share b, and whose rows continue each other, are one taller product.
-  bool fold_into_rows(const BatchDimension& dimension) {
-    auto& [a, b, c] = first_;
-    if (dimension.b_stride != 0) {
-      return false;
-    }
-    if (c.rows == 1) {
-      a.row_stride = dimension.a_stride;
-      c.row_stride = dimension.c_stride;
-    } else if (dimension.a_stride != a.rows * a.row_stride ||
-               dimension.c_stride != c.rows * c.row_stride) {
-      return false;
-    }
-    a.rows = c.rows = saturating_product(c.rows, dimension.size);
-    return true;
+  void cut(std::int64_t height, std::int64_t width) {
+    height_ = height;
+    width_ = width;
+    down_ = height >= rows_ ? 1 : divide_up(rows_, height);
+    across_ = width >= model_.b.columns ? 1 : divide_up(model_.b.columns, width);
   }
 
-  Product<T> first_;
-  std::array<BatchDimension, max_rank> dimensions_;  // the innermost first
-  std::size_t rank_ = 0;
-  std::int64_t count_ = 1;
-};
-
-// With few rows or columns the time goes on reading the other operand, not on the arithmetic.
-std::int64_t work_of(std::int64_t rows, std::int64_t columns, std::int64_t terms) {
-  const std::int64_t fewer = std::min(rows, columns);
-  return saturating_product(saturating_product(std::max(rows, columns), terms),
-                            fewer / multiply_adds_per_unit + 1);
-}
-
-// How each product is cut into a grid of pieces.
-struct Grid {
-  Grid(std::int64_t rows, std::int64_t columns, std::int64_t most_down, std::int64_t most_across)
-      : piece_rows(side(rows, most_down)),
-        piece_columns(side(columns, most_across)),
-        down(most_down == 1 ? 1 : divide_up(rows, piece_rows)),
-        across(most_across == 1 ? 1 : divide_up(columns, piece_columns)) {}
-
-  static std::int64_t side(std::int64_t whole, std::int64_t parts) {
-    return parts == 1
-               ? whole
-               : std::min(whole, divide_up(divide_up(whole, parts), piece_granule) * piece_granule);
-  }
-
-  std::int64_t piece_rows;
-  std::int64_t piece_columns;
-  std::int64_t down;
-  std::int64_t across;
-};
-
-// Every piece packs its own rows of a and columns of b, so the squarest pieces waste the least.
-Grid cut_evenly(std::int64_t rows, std::int64_t columns, std::int64_t pieces) {
-  const auto cost = [](const Grid& grid) {
-    return saturating_product(grid.piece_rows + piece_granule, grid.piece_columns + piece_granule);
-  };
-  Grid best(rows, columns, 1, 1);
-  for (std::int64_t down = 1; pieces > 1 && down <= pieces; ++down) {
-    if (const Grid grid(rows, columns, down, pieces / down); cost(grid) < cost(best)) {
-      best = grid;
-    }
-  }
-  return best;
-}
-
-// How BLAS rounds an element depends on the piece around it, so the threads have no say here.
-Grid cut_for_blas(std::int64_t rows, std::int64_t columns) {
-  const auto parts = [](std::int64_t whole) {
-    const std::int64_t needed = std::min(divide_up(whole, blas_piece_side), max_blas_pieces_a_side);
-    return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(needed)));
-  };
-  return std::max(rows, columns) <= blas_piece_side
-             ? cut_evenly(rows, columns, 2)
-             : Grid(rows, columns, parts(rows), parts(columns));
-}
-
-template <typename T>
-using Way = void (*)(const Product<T>&);
-
-// Null stands for BLAS.
-template <typename T>
-Way<T> way_for(const Product<T>& product) {
-  return is_small(product)             ? multiply_small<T>
-         : suits_dot_products(product) ? multiply_by_dot_products<T>
-         : suits_bands(product)        ? multiply_by_bands<T>
-         : suits_panels(product)       ? multiply_by_panels<T>
-                                       : nullptr;
-}
-
-template <typename T>
-std::int32_t multiply_pieces(const Batch<T>& batch, Way<T> way, const Grid& grid,
-                             std::int64_t begin, std::int64_t end) {
-  const std::int64_t pieces = grid.down * grid.across;
-  for (std::int64_t item = begin; item < end; ++item) {
-    const Product<T> piece =
-        pieces == 1
-            ? batch[item]
-            : batch[item / pieces]
-                  .some_rows(item % pieces / grid.across * grid.piece_rows, grid.piece_rows)
-                  .some_columns(item % grid.across * grid.piece_columns, grid.piece_columns);
-    if (way != nullptr) {
-      way(piece);
-    } else if (is_small(piece)) {
-      multiply_small(piece);
-    } else if (const BlasPermit permit; !permit) {
-      multiply_by_panels(piece);
-    } else if (!multiply_with_blas(permit, piece)) {
-      return out_of_memory;
-    }
-  }
-  return 0;
-}
-
-template <typename T>
-void write_zeros(const Batch<T>& batch) {
-  for (std::int64_t index = 0; index < batch.count(); ++index) {
-    const Matrix<T> c = batch[index].c;
-    for (std::int64_t row = 0; row < c.rows; ++row) {
-      for (std::int64_t column = 0; column < c.columns; ++column) {
-        c.at(row, column) = 0;
+  // Points the block at its operands.
+  void locate(std::int64_t top, std::int64_t height, std::byte** rows, std::byte*& b) const {
+    for (std::int64_t row = 0; row < height;) {
+      std::int64_t a_offset = 0;
+      std::int64_t b_offset = 0;
+      std::int64_t index = top + row;
+      std::int64_t evenly = axes_.back().extent;
+      for (auto axis = axes_.rbegin(); index != 0; ++axis) {
+        const std::int64_t position = index < axis->extent ? index : index % axis->extent;
+        index = index < axis->extent ? 0 : index / axis->extent;
+        a_offset += position * axis->a_stride;
+        b_offset += position * axis->b_stride;
+        evenly -= axis == axes_.rbegin() ? position : 0;
+      }
+      b = model_.b.data + b_offset * bytes_of(model_.b.dtype);
+      const std::int64_t stride = axes_.back().a_stride;
+      for (const std::int64_t end = row + std::min(evenly, height - row); row < end;
+           ++row, a_offset += stride) {
+        rows[row] = given_.a + a_offset * sum_bytes_;
       }
     }
   }
-}
 
-template <typename T>
-std::int32_t multiply_batch(Context& context, const Batch<T>& batch) {
-  const std::int64_t rows = batch.first().c.rows;
-  const std::int64_t columns = batch.first().c.columns;
-  const std::int64_t terms = batch.first().b.rows;
-  const std::int64_t count = batch.count();
-  if (rows == 0 || columns == 0 || count == 0) {
-    return 0;
-  }
-  if (terms == 0) {
-    write_zeros(batch);
-    return 0;
-  }
-  const std::int64_t work = work_of(rows, columns, terms);
-  const Way<T> way = way_for(batch.first());
-  Grid grid(rows, columns, 1, 1);
-  if (way != nullptr) {
-    const std::int64_t threads = threads_for(context, saturating_product(count, work));
-    if (threads > 1 && count < ample_products_per_thread * threads) {
-      grid = cut_evenly(rows, columns, threads / std::gcd(threads, count));
+  // Successive blocks share their rows, which stay in the cache while b streams by.
+  std::int32_t compute(std::int64_t begin, std::int64_t end) const {
+    Block block = model_;
+    block.pitch = epilogue_ == nullptr ? given_.columns : divide_up(width_, 16) * 16;
+    const bool copies_rows = has_even_rows_ && model_.method == Method::panels &&
+                             model_.term_stride != 1 && model_.is_far;
+    const std::int64_t sums_bytes = epilogue_ == nullptr ? 0 : height_ * block.pitch * sum_bytes_;
+    const std::int64_t bytes =
+        sums_bytes + (copies_rows ? height_ * (copied_row_pitch * sum_bytes_ + 8) : 0);
+    alignas(64) std::byte stack[stack_bytes + slack_bytes];
+    const std::unique_ptr<void, decltype(&std::free)> heap(
+        bytes > stack_bytes ? std::aligned_alloc(64, divide_up(bytes + slack_bytes, 64) * 64)
+                            : nullptr,
+        &std::free);
+    block.sums = bytes > stack_bytes ? static_cast<std::byte*>(heap.get()) : stack;
+    if (block.sums == nullptr) {
+      return out_of_memory;
     }
-  } else if (work >= min_parallel_work && count < max_blas_pieces_a_side) {
-    grid = cut_for_blas(rows, columns);
+    std::byte* const room_for_rows = copies_rows ? block.sums + sums_bytes : nullptr;
+    std::byte* rows[blas_side];
+    block.rows = rows;
+
+    const auto* arguments = reinterpret_cast<const std::int64_t*>(axes_.data() + axes_.size());
+    std::int64_t across = begin == 0 ? 0 : begin % across_;
+    std::int64_t down = begin == 0 ? 0 : begin / across_ % down_;
+    std::int64_t matmul = begin == 0 ? 0 : begin / across_ / down_;
+    std::byte* b = nullptr;
+    for (std::int64_t item = begin; item < end; ++item) {
+      const std::int64_t top = matmul * rows_ + down * height_;
+      const std::int64_t left = across * width_;
+      block.height = std::min(height_, rows_ - down * height_);
+      if (item == begin || across == 0) {
+        locate(top, block.height, rows, b);
+      }
+      block.room_for_rows = block.height > 1 ? room_for_rows : nullptr;
+      block.b.columns = std::min(width_, model_.b.columns - left);
+      block.b.data = b + left * (block.is_packed ? block.b.rows : block.b.column_stride) *
+                             bytes_of(block.b.dtype);
+      if (epilogue_ == nullptr) {
+        block.sums = given_.c + (top * block.pitch + left) * sum_bytes_;
+      }
+      if (block.method != Method::blas || !has_even_rows_ ||
+          !multiply_with_blas(block, axes_.back().a_stride)) {
+        multiply(block);
+      }
+      if (const std::int32_t status = epilogue_ == nullptr
+                                          ? 0
+                                          : epilogue_(arguments, top, top + block.height, left,
+                                                      block.b.columns, block.sums, block.pitch)) {
+        return status;
+      }
+      across = across + 1 < across_ ? across + 1 : 0;
+      down = across > 0 ? down : down + 1 < down_ ? down + 1 : 0;
+      matmul += across == 0 && down == 0 ? 1 : 0;
+    }
+    return 0;
   }
-  const std::int64_t pieces = grid.down * grid.across;
-  return parallel_for(context, count * pieces, pieces == 1 ? work : divide_up(work, pieces),
-                      [&](std::int64_t begin, std::int64_t end) {
-                        return multiply_pieces(batch, way, grid, begin, end);
-                      });
-}
+
+  const Matmul& given_;
+  Epilogue epilogue_;
+  std::span<const Matmul::Axis> axes_;
+  Block model_;
+  std::int64_t sum_bytes_;
+  bool has_even_rows_ = false;
+  std::int64_t rows_ = 1;  // of each matmul
+  std::int64_t batch_ = 1;
+  std::int64_t height_ = 0;
+  std::int64_t width_ = 0;
+  std::int64_t down_ = 0;
+  std::int64_t across_ = 0;
+};
 
 }  // namespace
+}  // namespace matmul
 
-std::int32_t hostjit_matmul_f32(Context* context, const std::int64_t* arguments) {
-  return multiply_batch(*context, Batch<float>(arguments));
-}
-
-std::int32_t hostjit_matmul_f64(Context* context, const std::int64_t* arguments) {
-  return multiply_batch(*context, Batch<double>(arguments));
+std::int32_t hostjit_matmul(Context* context, const Matmul* matmul, Epilogue epilogue) {
+  const auto& axis = *reinterpret_cast<const Matmul::Axis*>(matmul + 1);
+  return matmul::is_small(*matmul, axis) ? matmul::solve_small(*matmul, axis, epilogue)
+                                         : matmul::Problem(*matmul, epilogue).solve(*context);
 }
 
 }  // namespace hostjit::runtime

@@ -1,15 +1,22 @@
-// Attention with the vectors that every processor has.
+// The vector code with the instructions that every processor has.
 #include "runtime/cpu/attention/attend.hpp"
+#include "runtime/cpu/matmul/tiles.hpp"
+#include "runtime/cpu/vector/routines.hpp"
 
-namespace hostjit::runtime::attention {
+namespace hostjit::runtime {
 namespace {
 
 struct Baseline {
   static constexpr int vector_bytes = 16;
+#ifdef __aarch64__
+  static constexpr int registers = 32;
+#else
+  static constexpr int registers = 16;
+#endif
 };
 
 }  // namespace
 
-void attend_with_baseline(const Head& head) { attend<Baseline>(head); }
+const Routines baseline_routines{attention::attend<Baseline>, matmul::multiply<Baseline>};
 
-}  // namespace hostjit::runtime::attention
+}  // namespace hostjit::runtime

@@ -1,10 +1,10 @@
-// The vector arithmetic of attention. `Isa` names the instruction set and has its `vector_bytes`.
+// Vector arithmetic. `Isa` names the instruction set and has its `vector_bytes`.
 // Everything here depends on it, so that no two sets share a function.
 #pragma once
 
-#include "runtime/cpu/attention/head.hpp"
+#include "runtime/cpu/vector/strided.hpp"
 
-namespace hostjit::runtime::attention {
+namespace hostjit::runtime {
 
 template <typename Isa, typename T>
 struct Lanes {
@@ -98,6 +98,25 @@ struct Lanes {
     return square[0];
   }
 
+  // The sum of the lanes of each. They are spoiled.
+  [[gnu::always_inline]] static std::array<T, 4> sums_of_four(Vector* four) {
+    if constexpr (count == 2) {
+      return {four[0][0] + four[0][1], four[1][0] + four[1][1], four[2][0] + four[2][1],
+              four[3][0] + four[3][1]};
+    } else {
+      swap_blocks<count / 2>(four[0], four[2]);
+      swap_blocks<count / 2>(four[1], four[3]);
+      Vector even = four[0] + four[2];
+      Vector odd = four[1] + four[3];
+      swap_blocks<count / 4>(even, odd);
+      Vector all = even + odd;
+      if constexpr (count > 4) {
+        all = across<true, count / 8>(all);
+      }
+      return {all[0], all[count / 4], all[count / 2], all[count / 4 * 3]};
+    }
+  }
+
   // In every lane, the greatest or the sum of all lanes.
   template <bool Adds, int Size = count / 2>
   static Vector across(Vector vector) {
@@ -176,4 +195,4 @@ struct Lanes {
   }
 };
 
-}  // namespace hostjit::runtime::attention
+}  // namespace hostjit::runtime

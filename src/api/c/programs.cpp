@@ -7,6 +7,7 @@
 #include "api/c/boundary.hpp"
 #include "api/c/values.hpp"
 #include "hostjit/error.hpp"
+#include "hostjit/files.hpp"
 
 using namespace hostjit;
 using namespace hostjit::c;
@@ -65,6 +66,10 @@ hostjit_status hostjit_program_load(const char* path, const char* entry,
                                     hostjit_program** program) {
   return create(program,
                 [&] { return load(required(path, "the path"), entry != nullptr ? entry : ""); });
+}
+
+hostjit_status hostjit_program_verify(const char* path) {
+  return guarded([&] { verify(required(path, "the path")); });
 }
 
 hostjit_status hostjit_program_save(const hostjit_program* program, const char* path) {

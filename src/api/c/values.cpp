@@ -12,19 +12,16 @@
 namespace hostjit::c {
 namespace {
 
-// `kDLBool`, which headers before DLPack 0.8 lack.
-constexpr std::uint8_t bool_code = 6;
-
 [[noreturn]] void refuse(std::string_view name, std::string_view complaint) {
   throw ArgumentError(fmt::format("{} {}", name, complaint));
 }
 
 DType read_dtype(DLDataType type, std::string_view name) {
-  for (int number = 0; number <= static_cast<int>(DType::boolean); ++number) {
-    const DLDataType known = to_dlpack(static_cast<DType>(number));
-    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) {
-      return static_cast<DType>(number);
-    }
+  const auto dtype = detail::find_dtype([&](const auto& each) {
+    return each.dlpack_code == type.code && 8 * each.bytes == type.bits && type.lanes == 1;
+  });
+  if (dtype) {
+    return *dtype;
   }
   refuse(name, fmt::format("has a dtype that hostjit lacks: code {}, {} bits, {} lanes", type.code,
                            type.bits, type.lanes));
@@ -49,10 +46,7 @@ struct Gift {
 }  // namespace
 
 DLDataType to_dlpack(DType dtype) {
-  // In the order of `DType`.
-  constexpr std::array<std::uint8_t, 9> codes{kDLFloat, kDLFloat, kDLFloat, kDLBfloat, kDLInt,
-                                              kDLUInt,  kDLInt,   kDLInt,   bool_code};
-  return {codes[static_cast<std::size_t>(dtype)], static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  return {detail::info(dtype).dlpack_code, static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 Tensor read_tensor(const DLTensor* tensor, std::string_view name) {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "cuda/controlled/steering.hpp"
-#include "cuda/products.hpp"
+#include "cuda/matmuls.hpp"
 
 namespace hostjit::test {
 namespace {

@@ -1,6 +1,6 @@
 // Which calls a product turns into.
 #include "cuda/controlled/steering.hpp"
-#include "cuda/products.hpp"
+#include "cuda/matmuls.hpp"
 
 namespace hostjit::test {
 namespace {

@@ -108,9 +108,9 @@ static_assert(
     matches<decltype(Cublas::batched_gemm), decltype(BatchedGemm{cublasGemmStridedBatchedEx})>);
 static_assert(matches<decltype(Cublas::create_lt), decltype(&cublasLtCreate)>);
 static_assert(matches<decltype(Cublas::destroy_lt), decltype(&cublasLtDestroy)>);
-static_assert(matches<decltype(Cublas::create_product), decltype(&cublasLtMatmulDescCreate)>);
-static_assert(matches<decltype(Cublas::destroy_product), decltype(&cublasLtMatmulDescDestroy)>);
-static_assert(matches<decltype(Cublas::set_product), decltype(&cublasLtMatmulDescSetAttribute)>);
+static_assert(matches<decltype(Cublas::create_matmul), decltype(&cublasLtMatmulDescCreate)>);
+static_assert(matches<decltype(Cublas::destroy_matmul), decltype(&cublasLtMatmulDescDestroy)>);
+static_assert(matches<decltype(Cublas::set_matmul), decltype(&cublasLtMatmulDescSetAttribute)>);
 static_assert(matches<decltype(Cublas::create_layout), decltype(&cublasLtMatrixLayoutCreate)>);
 static_assert(matches<decltype(Cublas::destroy_layout), decltype(&cublasLtMatrixLayoutDestroy)>);
 static_assert(
@@ -146,10 +146,10 @@ static_assert(compute_f64 == CUBLAS_COMPUTE_64F);
 static_assert(compute_tf32 == CUBLAS_COMPUTE_32F_FAST_TF32);
 static_assert(default_algorithm == CUBLAS_GEMM_DEFAULT);
 static_assert(math_with_wide_sums == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
-static_assert(product_transposes_a == CUBLASLT_MATMUL_DESC_TRANSA);
-static_assert(product_transposes_b == CUBLASLT_MATMUL_DESC_TRANSB);
-static_assert(product_epilogue == CUBLASLT_MATMUL_DESC_EPILOGUE);
-static_assert(product_bias == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+static_assert(matmul_transposes_a == CUBLASLT_MATMUL_DESC_TRANSA);
+static_assert(matmul_transposes_b == CUBLASLT_MATMUL_DESC_TRANSB);
+static_assert(matmul_epilogue == CUBLASLT_MATMUL_DESC_EPILOGUE);
+static_assert(matmul_bias == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
 static_assert(epilogue_bias == CUBLASLT_EPILOGUE_BIAS);
 static_assert(epilogue_gelu == CUBLASLT_EPILOGUE_GELU);
 static_assert(preference_workspace_bytes == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);

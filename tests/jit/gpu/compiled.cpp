@@ -60,7 +60,7 @@ GpuCode compile_kernels(const std::string& program, int architecture, bool dense
   jit::GpuKernels kernels(architecture);
   GpuCode code;
   for (const ir::Operation& operation : function->operations()) {
-    if (!operation.is_grouped() &&
+    if (!operation.is_grouped() && operation.category() != ir::Category::matrix &&
         (operation.opcode == ir::Opcode::fused || operation.opcode == ir::Opcode::lane0 ||
          operation.opcode == ir::Opcode::attention || analysis::is_kernel_operation(operation))) {
       kernels.add(*function, operation);

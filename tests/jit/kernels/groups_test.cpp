@@ -239,7 +239,7 @@ Group product(DType dtype, const char* left, const char* body, std::int64_t rows
           {{"w", random_tensor(random, dtype, std::array{rows, columns})}}};
 }
 
-TEST_CASE("products by packed weights") {
+TEST_CASE("products and their epilogues") {
   Sizes sizes;
   for (const std::int64_t rows : {0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 16, 48, 49, 97}) {
     sizes.push_back({{"M", rows}, {"B", 1 + rows % 2}});

@@ -13,6 +13,7 @@
 #include "interp/interpreter.hpp"
 #include "jit/cpu/cpu_kernels.hpp"
 #include "runtime/abi.hpp"
+#include "runtime/cpu/isa.hpp"
 #include "text/parser.hpp"
 
 namespace hostjit::testing {
@@ -88,7 +89,6 @@ struct Compiled {
     module.setDataLayout(machine.createDataLayout());
     jit::CpuKernels kernels(module, model);
     call = kernels.add(*fused, **(fused->body().operations.rbegin() + 1));
-    kernels.finish();
     if (llvm::verifyModule(module, &llvm::errs())) {
       throw std::logic_error("the kernel is not valid LLVM IR");
     }
@@ -102,7 +102,12 @@ struct Compiled {
 };
 
 std::vector<Processor> runnable_processors() {
-  return {{}, {"", llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "generic"}};
+  std::vector<Processor> all{
+      {}, {"", llvm::Triple(llvm::sys::getProcessTriple()).isX86() ? "x86-64" : "generic"}};
+  if (runtime::processor_isa() > runtime::Isa::avx2) {
+    all.push_back({"", "x86-64-v3"});
+  }
+  return all;
 }
 
 std::vector<Processor> imitated_processors() {
@@ -129,6 +134,9 @@ struct KernelRig::State : Compiled {
 
 KernelRig::KernelRig(const Group& group, bool dense, const Processor& processor)
     : state_(std::make_unique<State>(group, dense, processor)) {
+  if (state_->call.symbol.empty()) {
+    return;
+  }
   state_->session = llvm::cantFail(llvm::orc::LLJITBuilder().create());
   llvm::cantFail(state_->session->addObjectFile(std::move(state_->object)));
   auto address = state_->session->lookup(state_->call.symbol);
@@ -173,23 +181,27 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
   };
   std::vector<Tensor> held;
   std::vector<std::int64_t> words;
-  for (const jit::KernelArgument& each : state_->call.arguments) {
+  for (const kernel::Argument& each : state_->call.arguments) {
     if (const auto* size = std::get_if<ir::Size>(&each)) {
       words.push_back(evaluate(*size));
-    } else if (const auto* value = std::get_if<const ir::Value*>(&each)) {
-      const ir::Value* base =
-          (*value)->is(ir::Opcode::permute) ? (*value)->producer->operands[0] : *value;
+    } else {
+      const ir::Value* value = std::get<const ir::Value*>(each);
+      const ir::Value* base = value->is(ir::Opcode::permute) ? value->producer->operands[0] : value;
       words.push_back(base->is_parameter()
                           ? word_of(argument(base))
                           : word_of(held.emplace_back(base->producer->weight->dense())));
-    } else {
-      words.push_back(word_of(std::get<std::shared_ptr<const ir::Weight>>(each)->dense()));
     }
   }
   words.resize(words.size() + static_cast<std::size_t>(state_->call.scratch_words));
   const std::int64_t items = evaluate(state_->call.items);
   std::int32_t status = 0;
-  for (std::int64_t part = parts; part-- > 0;) {
+  if (state_->call.is_matmul) {
+    runtime::Context context{.threads = parts};
+    status =
+        runtime::hostjit_matmul(&context, reinterpret_cast<const runtime::Matmul*>(words.data()),
+                                std::bit_cast<runtime::Epilogue>(state_->kernel));
+  }
+  for (std::int64_t part = state_->call.is_matmul ? 0 : parts; part-- > 0;) {
     status |= state_->kernel(words.data(), items * part / parts, items * (part + 1) / parts);
   }
   if (status != 0 && !state_->call.may_fail) {

@@ -152,18 +152,14 @@ def _compile_inference(
         lowered = lowering.lower(module, fakes, fake_mode)
         if torch.is_grad_enabled() != has_grad:
             return None
-    # The guards compare dispatch keys, of which the negative bit is one. A backend may also be
-    # called without Dynamo.
-    is_negated = any(isinstance(it, torch.Tensor) and it.is_neg() for it in example_inputs)
-    is_guarded = context is not None and not is_negated
     inputs = zip(lowered.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
     parameters = {node for node, it in inputs if isinstance(it, torch.nn.Parameter)}
     freezer = Freezer(parameters if chosen.freeze else ())
-    compiled = compile_graph(lowered, chosen, freezer, is_guarded)
+    compiled = compile_graph(lowered, chosen, freezer)
     if freezer.candidates:
         names = enumerate(node.name for node in module.graph.find_nodes(op="placeholder"))
         buffers = {at for at, name in names if compat.BUFFER_MARK in name}
-        compile_live = functools.partial(compile_graph, lowered, chosen, None, is_guarded)
+        compile_live = functools.partial(compile_graph, lowered, chosen, None)
         is_part = freezing.is_part_of_model(example_inputs)
         compiled = freezer.guard(lowered.graph, buffers, is_part, compiled, compile_live)
     if has_grad and any(getattr(example, "requires_grad", False) for example in example_inputs):

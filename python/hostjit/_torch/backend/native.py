@@ -34,14 +34,12 @@ def compile_text(
 
 @dataclass(frozen=True)
 class Part:
-    """A stretch of a graph. With `frozen` weights, its function first takes a tuple of them."""
+    """A segment of a graph. With `frozen` weights, its function first takes a tuple of them."""
 
     text: str
     constants: Mapping[str, torch.Tensor]
     frozen: Sequence[str]
     options: _native.Options
-    # Whether every argument has passed Dynamo's guards.
-    is_guarded: bool
 
 
 _shared: "weakref.WeakValueDictionary[Hashable, Callable[..., Any]]" = weakref.WeakValueDictionary()
@@ -59,7 +57,7 @@ def shared(part: Part, *settings: Hashable) -> Callable[..., Any]:
     if trace is None:
         return function_of(part)
     constants = ((name, freezing.checksum(it)) for name, it in part.constants.items())
-    key = trace.frame_id, part.text, part.is_guarded, part.options.cuda.tf32, *constants, *settings
+    key = trace.frame_id, part.text, part.options.cuda.tf32, *constants, *settings
     return _shared.get(key) or _shared.setdefault(key, function_of(part))
 
 
@@ -73,8 +71,6 @@ def _compile(part: Part, weights: Sequence[torch.Tensor] = ()) -> Callable[..., 
     function = compile_text(part.text, {**part.constants, **new}, part.options, store)
     for name, parameter in new.items():
         freezing.keep_copy(parameter, store, name)
-    if part.is_guarded:
-        function._trust_arguments()
     writes_arguments = "inout %" in part.text
 
     def native(*arguments: Any) -> Any:

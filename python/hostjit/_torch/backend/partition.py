@@ -1,4 +1,4 @@
-"""Splits a traced graph into stretches that hostjit compiles, and the nodes that PyTorch runs."""
+"""Splits a traced graph into segments that hostjit compiles, and the nodes that PyTorch runs."""
 
 import itertools
 import operator
@@ -17,7 +17,7 @@ from hostjit._torch.symbolic import SYMBOLIC_TYPES, expression_of
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     nodes: list[Node]
     arguments: list[Node]
     # Arguments of rank 0 on the host, which a function for a GPU takes as numbers.
@@ -28,7 +28,7 @@ class Stretch:
 
 def partition(
     body: Graph, frozen: Collection[Node], device: torch.device
-) -> tuple[list[Stretch | Node], dict[Node, list[Lack]]]:
+) -> tuple[list[Segment | Node], dict[Node, list[Lack]]]:
     """The parts in order, and why nodes are left to PyTorch. A node that is left with no reason
     only makes a view or a number."""
     nodes = graph.live_operations(body)
@@ -44,7 +44,7 @@ def partition(
         parts = _split(body, nodes, left, frozen, device)
         count = len(left)
         for part in parts:
-            if isinstance(part, Stretch):
+            if isinstance(part, Segment):
                 missing |= part.imported.missing
                 for node in [*part.imported.missing, *part.imported.copied_views]:
                     left.update(_inseparable(node))
@@ -81,11 +81,11 @@ def _unusable_operand(node: Node, device: torch.device) -> str | None:
 
 def _split(
     body: Graph, nodes: list[Node], left: set[Node], frozen: Collection[Node], device: torch.device
-) -> list[Stretch | Node]:
+) -> list[Segment | Node]:
     groups = [list(group) for _, group in itertools.groupby(nodes, left.__contains__)]
-    # The last first, since a stretch may need more of the earlier ones than its nodes name.
+    # The last first, since a segment may need more of the earlier ones than its nodes name.
     needed = {it for it in graph.results(body) if isinstance(it, Node)}
-    parts: list[Stretch | Node] = []
+    parts: list[Segment | Node] = []
     for group in reversed(groups):
         if group[0] in left or (left and not any(map(_computes, group))):
             parts += reversed(group)
@@ -93,8 +93,8 @@ def _split(
         else:
             earlier = [*body.find_nodes(op="placeholder"), *nodes[: nodes.index(group[0])]]
             results = [node for node in group if node in needed]
-            parts.append(stretch := _import(earlier, group, results, frozen, device))
-            needed.update(stretch.arguments)
+            parts.append(segment := _import(earlier, group, results, frozen, device))
+            needed.update(segment.arguments)
     return parts[::-1]
 
 
@@ -108,7 +108,7 @@ def _import(
     results: list[Node],
     frozen: Collection[Node],
     device: torch.device,
-) -> Stretch:
+) -> Segment:
     inside = set(nodes)
     inputs = dict.fromkeys(it for node in nodes for it in node.all_input_nodes if it not in inside)
     aliasing = Aliasing(nodes)
@@ -123,7 +123,7 @@ def _import(
         if tensor.device != device and tensor.ndim == 0 and node not in shared
     }
     imported = Importer(nodes, arguments, weights, device, unboxed).run(results)
-    return Stretch(nodes, arguments, unboxed, results, imported)
+    return Segment(nodes, arguments, unboxed, results, imported)
 
 
 def _varies(node: Node) -> bool:
@@ -134,7 +134,7 @@ def _varies(node: Node) -> bool:
 def _providers(
     earlier: Sequence[Node], nodes: Sequence[Node], arguments: Sequence[Node]
 ) -> list[Node]:
-    """Earlier nodes that give the symbols which the stretch uses, but its arguments do not show."""
+    """Earlier nodes that give the symbols which the segment uses, but its arguments do not show."""
     wanted = {
         symbol
         for node in (*arguments, *nodes)

@@ -15,27 +15,21 @@ from hostjit._torch import compat, graph
 from hostjit._torch.aliasing import viewed
 from hostjit._torch.backend import native
 from hostjit._torch.backend.freezing import Freezer
-from hostjit._torch.backend.partition import Stretch, partition
+from hostjit._torch.backend.partition import Segment, partition
 from hostjit._torch.backend.settings import Settings
 from hostjit._torch.importer.graphs import Lack
 from hostjit._torch.symbolic import expression_of
 
 
 def compile_graph(
-    module: GraphModule,
-    settings: Settings,
-    freezer: Freezer | None = None,
-    is_guarded: bool = False,
+    module: GraphModule, settings: Settings, freezer: Freezer | None = None
 ) -> Callable[..., Any]:
-    """Takes the graph's arguments and gives its results.
-
-    With `is_guarded`, Dynamo's guards keep the arguments of the kind that was traced.
-    """
+    """Takes the graph's arguments and gives its results."""
     device = graph.device_of(module.graph)
     freezer = freezer or Freezer()
     parts, missing = partition(module.graph, freezer.candidates, device)
     settings.report([lack for lacks in missing.values() for lack in lacks])
-    stitcher = _Stitcher(module.graph, freezer, is_guarded and len(parts) == 1)
+    stitcher = _Stitcher(module.graph, freezer)
     for part in parts:
         if isinstance(part, Node):
             stitcher.copy(part)
@@ -70,9 +64,8 @@ def compile_graph(
 
 
 class _Stitcher:
-    def __init__(self, traced: Graph, freezer: Freezer, is_guarded: bool) -> None:
+    def __init__(self, traced: Graph, freezer: Freezer) -> None:
         self.freezer = freezer
-        self.is_guarded = is_guarded
         self.graph = Graph()
         self.values: dict[Node, Any] = {
             node: self.graph.placeholder(f"argument_{position}")
@@ -92,8 +85,8 @@ class _Stitcher:
         args, kwargs = map_arg((node.args, node.kwargs), self.read)
         self.values[node] = self.graph.call_function(node.target, args, kwargs)
 
-    def call_native(self, stretch: Stretch, device: torch.device, settings: Settings) -> None:
-        imported, options = stretch.imported, settings.native_options(device)
+    def call_native(self, segment: Segment, device: torch.device, settings: Settings) -> None:
+        imported, options = segment.imported, settings.native_options(device)
         _ranks.choose(options, imported.group)
         weights = imported.weights.items()
         constants = {name: graph.attribute(it) for name, it in weights if it.op == "get_attr"}
@@ -101,11 +94,11 @@ class _Stitcher:
         self.freezer.constants.update(node for name, node in weights if name in frozen)
         arguments = [
             self.graph.call_method("item", (self.read(node),))
-            if node in stretch.unboxed
+            if node in segment.unboxed
             else self.read(node)
-            for node in stretch.arguments
+            for node in segment.arguments
         ]
-        part = native.Part(imported.text, constants, list(frozen), options, self.is_guarded)
+        part = native.Part(imported.text, constants, list(frozen), options)
         is_alone = imported.group is None
         function = native.shared(part, settings, device) if is_alone else native.function_of(part)
         if frozen:
@@ -113,19 +106,19 @@ class _Stitcher:
         call = self.graph.call_function(function, tuple(arguments))
 
         frozen_results = imported.frozen_results
-        computed = [at for at in range(len(stretch.results)) if at not in frozen_results]
-        moved = graph.misplaced(stretch.results, stretch.arguments, device)
-        self.values.update({stretch.results[at]: it for at, it in frozen_results.items()})
+        computed = [at for at in range(len(segment.results)) if at not in frozen_results]
+        moved = graph.misplaced(segment.results, segment.arguments, device)
+        self.values.update({segment.results[at]: it for at, it in frozen_results.items()})
         for index, position in enumerate(computed):
             value = call
             if len(computed) > 1:
                 value = self.graph.call_function(operator.getitem, (call, index))
             if position in moved:
                 value = self.graph.call_method("to", (value, moved[position]))
-            if _is_new_and_empty(stretch.results[position]):
+            if _is_new_and_empty(segment.results[position]):
                 # Such a tensor is made to be resized, which only PyTorch's own memory allows.
                 value = self.graph.call_method("clone", (value,))
-            self.values[stretch.results[position]] = value
+            self.values[segment.results[position]] = value
 
 
 def _is_new_and_empty(node: Node) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from hostjit._torch import compat
 from hostjit._torch.compat import pytree
 from hostjit._torch.structure import (
     Container,
@@ -17,8 +18,8 @@ from hostjit._torch.structure import (
     Structure,
     build,
     cache_types,
-    structure_of,
 )
+from hostjit._torch.symbolic import SYMBOLIC_TYPES
 
 
 @dataclasses.dataclass
@@ -38,6 +39,22 @@ pytree.register_pytree_node(
         packed.structure,
     ),
 )
+
+
+def structure_of(value: Any, leaves: list[Any]) -> Structure:
+    """Also adds the value's leaves to the list."""
+    if isinstance(value, (torch.Tensor, *SYMBOLIC_TYPES)):
+        leaves.append(value)
+        return Leaf()
+    if isinstance(value, cache_types()):
+        attributes = vars(value)
+        children = tuple(structure_of(it, leaves) for it in attributes.values())
+        return Object(type(value), tuple(attributes), children)
+    kind = compat.node_type(value)
+    if kind not in pytree.SUPPORTED_NODES:
+        return Fixed(value)
+    parts, context = pytree.SUPPORTED_NODES[kind].flatten_fn(value)
+    return Container(kind, context, tuple(structure_of(it, leaves) for it in parts))
 
 
 def pack(tree: Any, given: list[Any] | None = None) -> Any:

@@ -88,7 +88,7 @@ def _keeping_whole() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_onednn() -> Iterator[None]:
-    """With it, PyTorch turns an LSTM into calls of that library and not into products."""
+    """With it, PyTorch turns an LSTM into calls of that library and not into matmuls."""
     was_enabled = compat.get_onednn_enabled()
     compat.set_onednn_enabled(False)
     try:

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from hostjit._torch import compat
+from hostjit._torch.capture.caches import structure_of
 from hostjit._torch.capture.places import Place, Snapshot
 from hostjit._torch.compat import pytree
-from hostjit._torch.structure import structure_of
 
 _Change = Callable[[torch.Tensor], torch.Tensor]
 

@@ -1,4 +1,4 @@
-"""Turns a stretch of a traced graph into the text of one IR function."""
+"""Turns a segment of a traced graph into the text of one IR function."""
 
 import operator
 import re

@@ -1,34 +1,24 @@
-"""A compiled PyTorch module, called as the module was."""
+"""A compiled PyTorch module, called as the module was. One that was loaded needs no PyTorch."""
 
 import copy
-import dataclasses
+import importlib
 import inspect
 import itertools
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
-from torch.export import ExportedProgram
-
-from hostjit import _native, _ranks
+from hostjit import _native
 from hostjit._counts import totals
 from hostjit._errors import ArgumentError, ProgramError, RunError
 from hostjit._torch import compat
-from hostjit._torch.aliasing import may_overlap
-from hostjit._torch.backend import native
-from hostjit._torch.capture import caches, state, tracing
-from hostjit._torch.compat import pytree
-from hostjit._torch.module import guards, saving
-from hostjit._torch.module.exported import import_program
+from hostjit._torch.module import saving
 from hostjit._torch.module.saving import Interface
-from hostjit._torch.module.signature import Signature, guard_paths, result_names, unpacking_hint
-from hostjit._torch.structure import Container, Leaf, Object, Structure, build
+from hostjit._torch.module.signature import COMPLAINT, unpacking_hint
+from hostjit._torch.structure import Container, Leaf, Object, Structure, build, has_torch, is_tensor
 from hostjit._turns import Turns
-
-# Much quicker than asking about one device.
-_is_any_autocast_enabled = compat.is_any_autocast_enabled
 
 
 class CompiledModule(_native.Shortcut):
@@ -51,27 +41,37 @@ class CompiledModule(_native.Shortcut):
         self,
         function: _native.Function,
         interface: Interface,
-        buffers: dict[str, torch.Tensor],
-        initial: dict[str, torch.Tensor] | None = None,
+        buffers: dict[str, Any],
+        initial: dict[str, Any] | None = None,
         lock: Turns | None = None,
     ) -> None:
         super().__init__()
         self._function = function
-        self._interface = interface
         self._buffers = buffers
         self._initial = copy.deepcopy(buffers) if initial is None else initial
         self._lock = lock or Turns()
         self._invoke = _with_buffers(function, tuple(buffers.values()), self._lock)
         if interface.contiguity:
             self._invoke = _with_layouts_checked(self._invoke, interface.contiguity)
+        self._adopt(interface)
+
+    def _adopt(self, interface: Interface) -> None:
+        self._interface = interface
         self._flat_count = interface.signature.flat_count()
         self._result_count = _count_leaves(interface.results)
         self._is_result_flat = _is_flat(interface.results) and not interface.moved_results
-        if self._invoke is function and self._is_result_flat and self._flat_count is not None:
-            self._open(function, self._flat_count)
+        is_direct = self._invoke is self._function and self._is_result_flat and not interface.text
+        if is_direct and self._flat_count is not None:
+            self._open(self._function, self._flat_count)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_any_autocast_enabled():
+        if self._interface.text:
+            if has_torch() and not any(map(_is_numpy, compat.pytree.tree_leaves((args, kwargs)))):
+                self._function._prefer_torch()
+                self._adopt(saving.read(self._interface.text, self._interface.device)[0])
+                return self(*args, **kwargs)
+        # Much quicker than asking about one device.
+        elif compat.is_any_autocast_enabled():
             self._refuse_autocast()
         given: Any = ()
         if kwargs or len(args) != self._flat_count:
@@ -88,8 +88,8 @@ class CompiledModule(_native.Shortcut):
     def _blame_arguments(error: BaseException, arguments: Sequence[Any]) -> None:
         """In the module's terms: whoever calls it has never seen its IR."""
         message = re.sub(r"^.*?: error: ", "", str(error).partition("\n")[0])
-        if isinstance(error, ArgumentError | RunError) and guards.COMPLAINT in message:
-            sizes = (list(it.shape) if torch.is_tensor(it) else it for it in arguments)
+        if isinstance(error, ArgumentError | RunError) and COMPLAINT in message:
+            sizes = (list(it.shape) if hasattr(it, "shape") else it for it in arguments)
             message += f", but the arguments' sizes are {', '.join(map(str, sizes))}"
         elif not isinstance(error, ArgumentError):
             return
@@ -134,11 +134,10 @@ class CompiledModule(_native.Shortcut):
         _refuse_shared_memory(self._buffers)
         metadata = saving.write(self._interface, list(self._buffers))
         with self._lock:
-            buffers = {name: buffer.cpu() for name, buffer in self._buffers.items()}
-            _native.save(self._function, path, metadata, buffers)
+            _native.save(self._function, path, metadata, self._buffers)
 
     def _refuse_autocast(self) -> None:
-        if torch.is_autocast_enabled(torch.device(self._interface.device).type):
+        if sys.modules["torch"].is_autocast_enabled(self._interface.device.partition(":")[0]):
             raise ArgumentError("the module was compiled without autocast, which is now enabled")
 
     def _rebuild(self, results: Any, given: Sequence[Any]) -> Any:
@@ -153,8 +152,12 @@ class CompiledModule(_native.Shortcut):
         return built[0]
 
 
+def _is_numpy(value: object) -> bool:
+    return hasattr(value, "__array_interface__")
+
+
 def _with_buffers(
-    function: _native.Function, buffers: tuple[torch.Tensor, ...], lock: Turns
+    function: _native.Function, buffers: tuple[Any, ...], lock: Turns
 ) -> Callable[..., Any]:
     def one_at_a_time(*arguments: Any) -> Any:
         with lock:
@@ -169,7 +172,9 @@ def _with_layouts_checked(
     def checked(*arguments: Any) -> Any:
         for position, was_contiguous in contiguity.items():
             tensor = arguments[position]
-            if isinstance(tensor, torch.Tensor) and tensor.is_contiguous() != was_contiguous:
+            if (is_tensor(tensor) and tensor.is_contiguous() != was_contiguous) or (
+                _is_numpy(tensor) and tensor.flags.c_contiguous != was_contiguous
+            ):
                 raise ArgumentError(
                     f"argument {position} must {'' if was_contiguous else 'not '}be contiguous, "
                     "like its example: that decides whether a write reaches a view or a copy"
@@ -179,9 +184,12 @@ def _with_layouts_checked(
     return checked
 
 
-def _refuse_shared_memory(buffers: Mapping[str, torch.Tensor]) -> None:
+def _refuse_shared_memory(buffers: Mapping[str, Any]) -> None:
     """A file gives each tensor memory of its own."""
-    for (name, buffer), (other_name, other) in itertools.combinations(buffers.items(), 2):
+    tensors = [it for it in buffers.items() if is_tensor(it[1])]
+    for (name, buffer), (other_name, other) in itertools.combinations(tensors, 2):
+        from hostjit._torch.aliasing import may_overlap
+
         if may_overlap(buffer, other):
             raise ProgramError(f"save cannot keep the buffers {name} and {other_name} overlapping")
 
@@ -199,65 +207,20 @@ def _is_flat(results: Structure) -> bool:
     return isinstance(results, Leaf)
 
 
-def compile_module(
-    module: object,
-    args: Sequence[Any] | None,
-    kwargs: Mapping[str, Any] | None,
-    dynamic_shapes: Any,
-    options: _native.Options,
-) -> CompiledModule:
-    trace = _trace(module, args, kwargs, dynamic_shapes)
-    forward = inspect.signature(module.forward) if isinstance(module, torch.nn.Module) else None
-    imported = import_program(
-        trace, guard_paths(trace.program, forward), result_names(trace.program)
-    )
-    if isinstance(module, torch.nn.Module):
-        example = tuple(args or ()), dict(kwargs or {})
-        state.refuse_lost_state(module, *example, trace.changes, imported.buffers.values())
-    options.device = str(imported.device)
-    if imported.group is not None:
-        _ranks.choose(options, imported.group)
-    interface = Interface(
-        Signature.of(trace.program, forward, imported.frozen_arguments),
-        caches.structure_from(trace.program.call_spec.out_spec, imported.frozen_results),
-        options.device,
-        imported.moved_results,
-        imported.contiguity,
-    )
-    function = native.compile_text(imported.text, imported.weights, options)
-    return CompiledModule(function, interface, imported.buffers)
-
-
 def load_module(saved: "_native.Saved", options: _native.Options) -> CompiledModule:
-    interface, names = saving.read(saved.metadata)
-    tensors = saved.tensors(True)
+    try:
+        tensors = saved.tensors(has_torch())
+        needs_torch = bool(tensors) and options.device != "cpu"
+    except ProgramError:
+        needs_torch = True
+    if needs_torch:
+        # Only it can hold buffers of this dtype, or on this device.
+        importlib.import_module("torch")
+        tensors = saved.tensors(True)
+    interface, names = saving.read(saved.metadata, options.device)
     if missing := [name for name in names if name not in tensors]:
         raise ProgramError(f"the saved module lacks its buffer {missing[0]}")
-    function = saved.compile(options, True)
+    function = saved.compile(options, has_torch())
     totals.compilations += 1
-    if torch.device(options.device).type != torch.device(interface.device).type:
-        interface = dataclasses.replace(interface, device=options.device, moved_results={})
-    buffers = {name: tensors[name].to(options.device) for name in names}
+    buffers = {it: tensors[it].to(options.device) if has_torch() else tensors[it] for it in names}
     return CompiledModule(function, interface, buffers)
-
-
-def _trace(module: object, args: object, kwargs: object, dynamic_shapes: Any) -> tracing.Trace:
-    if isinstance(module, ExportedProgram):
-        if dynamic_shapes is not None:
-            raise ProgramError("an ExportedProgram has its dynamic shapes already")
-        return tracing.adopt(module)
-    if not isinstance(module, torch.nn.Module):
-        kind = type(module).__name__
-        raise ProgramError(f"from_torch takes an nn.Module or an ExportedProgram, not a {kind}")
-    for given in args if isinstance(args, tuple | list) else [args]:
-        if isinstance(given, Mapping) and (given is args or pytree.tree_is_leaf(given)):
-            kind = type(given).__name__
-            raise ProgramError(
-                f"args has a {kind}: to pass its entries as keywords, give it as kwargs"
-            )
-    if not isinstance(args, tuple | list | None):
-        kind = type(args).__name__
-        raise ProgramError(f"args must be a tuple of example arguments, but has the type {kind}")
-    if not isinstance(kwargs, Mapping | None):
-        raise ProgramError(f"kwargs must be a mapping, but has the type {type(kwargs).__name__}")
-    return tracing.trace(module, tuple(args or ()), dict(kwargs or {}), dynamic_shapes)

@@ -18,6 +18,7 @@ from hostjit._torch.capture.tracing import Trace
 from hostjit._torch.importer import strides
 from hostjit._torch.importer.graphs import Importer, Lack, obstacle
 from hostjit._torch.module import guards
+from hostjit._torch.module.signature import COMPLAINT
 from hostjit._torch.symbolic import SYMBOLIC_TYPES, expression_of
 
 _WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -154,4 +155,4 @@ def _check_sizes(importer: Importer, trace: Trace, examples: dict[str, Any]) -> 
         # Other symbols stand for strides, which may be anything, or for data.
         if condition is not sympy.true and condition.free_symbols <= ir.symbols.keys():
             wording = guards.Wording(ir.symbols).doprint(condition)
-            ir.check(condition, f"the module was {guards.COMPLAINT} {wording}")
+            ir.check(condition, f"the module was {COMPLAINT} {wording}")

@@ -11,9 +11,6 @@ from hostjit._errors import ProgramError
 from hostjit._torch import compat
 from hostjit._torch.capture.tracing import Trace
 
-# In the message of each such check, by which a call tells it from a failure midway.
-COMPLAINT = "traced only for"
-
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

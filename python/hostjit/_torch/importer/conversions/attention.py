@@ -24,11 +24,11 @@ def attention(
         raise Unsupported("with dropout, in training mode (call eval() on the module)")
     dtype = out.dtype
     if mask is not None and mask.dtype != torch.bool:
-        # Halves may come with an f32 mask, whose values they cannot hold.
+        # 16-bit floats may come with an f32 mask, whose values they cannot hold.
         dtype = torch.promote_types(dtype, mask.dtype)
         mask = ir.cast(mask, dtype)
     if not isinstance(scale, int | float | None):
-        # It is known only at run time, so it goes into the queries, which halves would round.
+        # It is known only at run time, so it goes into the queries, which 16 bits would round.
         dtype = torch.promote_types(dtype, torch.float32)
         query = Tensor(dtype, query.shape, ir("mul", ir.cast(query, dtype), scale).name)
         mask = mask if mask is None or mask.dtype == torch.bool else ir.cast(mask, dtype)

@@ -1,7 +1,7 @@
 """Keeps the channels of images last in memory, from one convolution to the next.
 
 A convolution gives a permuted view, of PyTorch's shape. Operations that do not care about the order
-of dimensions work on the tensor beneath it, so that they fuse with the product that made it.
+of dimensions work on the tensor beneath it, so that they fuse with the matmul that made it.
 """
 
 from collections.abc import Callable

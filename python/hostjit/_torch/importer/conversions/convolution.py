@@ -1,4 +1,4 @@
-"""Convolution, as a matrix product over the windows of an image whose channels are last.
+"""Convolution, as a matmul over the windows of an image whose channels are last.
 
 A weight is only permuted and copied, so a constant one is folded and packed when compiling.
 """
@@ -81,7 +81,7 @@ def plain_convolution(
 
 
 def _matrix(ir: Writer, x: Tensor, shape: Sequence[Size]) -> Tensor:
-    """The copy is written out, as a weight must be a constant by the time products are chosen."""
+    """The copy is written out, as a weight must be a constant by the time matmuls are chosen."""
     return viewed(ir, typed(x, ir("copy", x)), shape)
 
 
@@ -102,12 +102,12 @@ def _grouped(ir: Writer, out: Type, patches: Tensor, weight: Tensor, groups: Siz
     patches = viewed(ir, patches, [*patches.shape[:-1], groups, weight.shape[1]])
     rows = reshaped(ir, moved(ir, patches, -2, 0), [groups, count, depth])
     filters = _matrix(ir, filters, [groups, quotient(channels, groups), depth])
-    return _product_by_groups(ir, rows, permuted(ir, filters, [0, 2, 1]), out.shape)
+    return _matmul_by_groups(ir, rows, permuted(ir, filters, [0, 2, 1]), out.shape)
 
 
-def _product_by_groups(ir: Writer, rows: Tensor, filters: Tensor, shape: Sequence[Size]) -> Value:
-    product = ir("permute", ir("matmul", rows, filters), dims=[1, 0, 2])
-    return ir("view", ir("copy", product), shape=shape)
+def _matmul_by_groups(ir: Writer, rows: Tensor, filters: Tensor, shape: Sequence[Size]) -> Value:
+    result = ir("permute", ir("matmul", rows, filters), dims=[1, 0, 2])
+    return ir("view", ir("copy", result), shape=shape)
 
 
 def _depthwise(ir: Writer, out: Type, patches: Tensor, weight: Tensor) -> Value:
@@ -132,14 +132,14 @@ def _transposed(
     filters = moved(ir, weight, 1, -1)
     shape = (*pixels, *sizes, out.shape[-1])
     if groups == 1:
-        product = ir("matmul", image, _matrix(ir, filters, [channels, width]))
-        patches = Tensor(image.dtype, shape, ir("view", product, shape=shape).name)
+        result = ir("matmul", image, _matrix(ir, filters, [channels, width]))
+        patches = Tensor(image.dtype, shape, ir("view", result, shape=shape).name)
     else:
         depth = quotient(channels, groups)
         rows = permuted(ir, reshaped(ir, image, [math.prod(pixels), groups, depth]), [1, 0, 2])
         split = (*pixels, groups, *sizes, weight.shape[1])
-        product = _product_by_groups(ir, rows, _matrix(ir, filters, [groups, depth, width]), split)
-        patches = moved(ir, Tensor(image.dtype, split, product.name), len(pixels), -2)
+        result = _matmul_by_groups(ir, rows, _matrix(ir, filters, [groups, depth, width]), split)
+        patches = moved(ir, Tensor(image.dtype, split, result.name), len(pixels), -2)
         patches = reshaped(ir, patches, shape)
     # The copy drops the padding, so that the result owns its memory exactly.
     return ir("copy", folded(ir, patches, windows, out.shape[1:-1]))

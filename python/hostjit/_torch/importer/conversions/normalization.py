@@ -29,7 +29,7 @@ def layer_norm(
     cudnn_enable: bool = False,
 ) -> Value:
     dims = list(range(-len(shape), 0))
-    # Halves may come with f32 parameters.
+    # 16-bit floats may come with f32 parameters.
     wide = ir.cast(x, next((it.dtype for it in (weight, bias) if it is not None), x.dtype))
     if weight is None and bias is not None:
         normal = ir("add", ir("layer_norm", wide, dims=dims, eps=eps), bias)

@@ -23,7 +23,7 @@ def typed(type: Type, value: Value) -> Tensor:
 
 
 def widened(ir: Writer, x: Tensor) -> Tensor:
-    """Halves become f32, for a conversion of several steps that PyTorch rounds only once."""
+    """16-bit floats become f32, for a conversion of several steps that PyTorch rounds only once."""
     return ir.cast(x, torch.float32) if x.dtype in (torch.float16, torch.bfloat16) else x
 
 

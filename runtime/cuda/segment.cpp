@@ -1,15 +1,15 @@
-#include "runtime/cuda/stretch.hpp"
+#include "runtime/cuda/segment.hpp"
 
 #include <algorithm>
 #include <bit>
 
 namespace hostjit::runtime::cuda {
 
-void Stretch::mix(std::uint64_t number) {
+void Segment::mix(std::uint64_t number) {
   hash_ = (std::rotl(hash_, 23) ^ number) * 0x9e3779b97f4a7c15;
 }
 
-void Stretch::add(const Kernel& kernel, unsigned blocks, unsigned threads,
+void Segment::add(const Kernel& kernel, unsigned blocks, unsigned threads,
                   const std::int64_t* words) {
   const std::size_t first_word = words_.size();
   words_.insert(words_.end(), words, words + kernel.words);
@@ -18,7 +18,7 @@ void Stretch::add(const Kernel& kernel, unsigned blocks, unsigned threads,
   mix(std::uint64_t{blocks} << 32 | threads);
 }
 
-void Stretch::add(const Gemm& gemm) {
+void Segment::add(const Gemm& gemm) {
   commands_.emplace_back(gemm);
   const Gemm::Shape& shape = gemm.shape;
   for (const int size : {shape.m, shape.n, shape.k, shape.count}) {
@@ -26,13 +26,13 @@ void Stretch::add(const Gemm& gemm) {
   }
 }
 
-void Stretch::clear() {
+void Segment::clear() {
   commands_.clear();
   words_.clear();
   hash_ = 0;
 }
 
-bool Stretch::has_outline_of(const Stretch& other) const {
+bool Segment::has_outline_of(const Segment& other) const {
   return hash_ == other.hash_ &&
          std::ranges::equal(commands_, other.commands_, [](const Command& one, const Command& two) {
            const auto* first = std::get_if<Gemm>(&one);
@@ -42,7 +42,7 @@ bool Stretch::has_outline_of(const Stretch& other) const {
          });
 }
 
-void Stretch::issue(std::size_t position, Stream stream, Blas* blas) {
+void Segment::issue(std::size_t position, Stream stream, Blas* blas) {
   if (const auto* gemm = std::get_if<Gemm>(&commands_[position])) {
     try {
       return blas->multiply(*gemm, stream);

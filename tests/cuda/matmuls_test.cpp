@@ -1,5 +1,5 @@
 // Matrix products on a GPU. Their elements are small whole numbers, so most results are exact.
-#include "cuda/products.hpp"
+#include "cuda/matmuls.hpp"
 
 namespace hostjit::test {
 namespace {

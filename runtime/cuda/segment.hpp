@@ -1,4 +1,4 @@
-// Launches and products that have been recorded but not issued: a stretch of a call in which the
+// Launches and matmuls that have been recorded but not issued: a segment of a call in which the
 // host reads nothing from the device.
 #pragma once
 
@@ -21,7 +21,7 @@ struct KernelLaunch {
   friend bool operator==(const KernelLaunch&, const KernelLaunch&) = default;
 };
 
-class Stretch {
+class Segment {
  public:
   using Command = std::variant<KernelLaunch, Gemm>;
 
@@ -35,10 +35,10 @@ class Stretch {
     return std::span(words_).subspan(launch.first_word, launch.kernel->words);
   }
 
-  // The *outline* is the kernels, their grids and the shapes of the products: all but the words and
+  // The *outline* is the kernels, their grids and the shapes of the matmuls: all but the words and
   // the addresses.
   std::uint64_t outline_hash() const { return hash_; }
-  bool has_outline_of(const Stretch& other) const;
+  bool has_outline_of(const Segment& other) const;
 
   // `blas` may be null if the command is a launch.
   void issue(std::size_t position, Stream stream, Blas* blas);

@@ -33,7 +33,7 @@ def from_torch(function):
     return call
 
 
-DOORS = [backend, from_torch]
+FRONT_ENDS = [backend, from_torch]
 WAYS = ["plain", "strict", "frozen", "from_torch"]
 
 
