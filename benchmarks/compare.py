@@ -20,6 +20,13 @@ from contender import Contender, Result
 from engines import ENGINES
 from workloads import OTHERS, WORKLOADS
 
+# Inductor and AOTInductor take most of a whole run, to compile.
+QUICK_ENGINES = ["hostjit", "static", "eager", "onnxruntime", "openvino", "backend"]
+QUICK_WORKLOADS = [
+    *["tiny", "chain", "lstm", "minilm_16", "minilm_128", "minilm_changing"],
+    *["decode", "resnet18", "softmax", "mlp", "vit"],
+]
+
 
 def show_progress(line: str) -> None:
     print(f"{time.strftime('%H:%M:%S')} {line}", file=sys.stderr, flush=True)
@@ -30,6 +37,8 @@ def race(name: str, threads: int, options: argparse.Namespace, caches: Path) -> 
     with ExitStack() as stack:
         contenders = []
         for engine in options.engines:
+            if engine == "static" and not name.endswith("_changing"):
+                continue
             show_progress(f"{name}, {threads} thread(s): preparing {engine}")
             folder = caches / f"{name}-{engine}-{options.device}-{threads}"
             contenders.append(Contender(Result(name, engine, threads, options.device), folder))
@@ -49,7 +58,11 @@ def describe_machine(device: str) -> dict[str, str]:
         "processor": models[0] if models else platform.machine(),
         **({"GPU": torch.cuda.get_device_name()} if device == "cuda" else {}),
         "hostjit": hostjit.__version__,
-        **{name: packages[name] for name in ("torch", "onnxruntime") if name in packages},
+        **{
+            name: packages[name]
+            for name in ("torch", "onnxruntime", "openvino")
+            if name in packages
+        },
     }
 
 
@@ -59,12 +72,17 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", type=str.lower, help=f"by default all of: {', '.join(known)}")
     add("--engines", nargs="+", type=str.lower, choices=ENGINES, help="by default all")
-    add("--threads", nargs="+", type=int, default=[1, 2])
+    add("--quick", action="store_true", help="a selection that takes five minutes")
+    add("--threads", nargs="+", type=int, help="by default 1 and 2")
     add("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
     add("--rounds", type=int, default=21)
     add("--out", type=Path, default=Path("build/bench"), help="the folder for the results")
     add("--keep", type=Path, help="a folder in which the peers' compiled code outlasts the run")
     options = parser.parse_args()
+    if options.quick:
+        options.names = options.names or QUICK_WORKLOADS
+        options.engines = options.engines or QUICK_ENGINES
+    options.threads = options.threads or ([1] if options.quick else [1, 2])
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no such workload: {', '.join(unknown)}")
     if min(*options.threads, options.rounds) < 1:

@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 import timing
 import workloads
-from engines import ENGINES, Call, Runner, Stopwatch
+from engines import ENGINES, Runner, Stopwatch
 
 TOLERANCE = 1e-4
 # Calls that are longer than this get one round.
@@ -32,7 +32,7 @@ PROCESSES.set_forkserver_preload(
         __name__,
         "torch._inductor.compile_fx",
         "hostjit._torch.backend.entry",
-        "hostjit._torch.module.compiled",
+        "hostjit._torch.module.compiling",
         "transformers.modeling_utils",
         "torch.onnx._internal.exporter._compat",
     ]
@@ -128,20 +128,27 @@ def serve(pipe: Connection, result: Result, folder: Path) -> None:
         pipe.send(result)
 
 
-def prepare(result: Result, folder: Path) -> Call:
-    """Compiles, and checks the result against eager PyTorch's."""
+def prepare(result: Result, folder: Path) -> tuple[Runner, tuple]:
+    """Compiles, and checks the results against eager PyTorch's."""
     engine, workload = ENGINES[result.engine], workloads.build(result.workload, result.device)
-    expected = (workload.plain or workload.module)(*workload.args)
+    expected = [(workload.plain or workload.module)(*args) for args in workload.calls]
     stopwatch = Stopwatch()
     with stopwatch.watching(engine.compilers):
         start = time.perf_counter()
-        function, args = engine.prepare(workload, result.threads, folder)
-        value = function(*args)
+        function, calls = engine.prepare(workload, result.threads, folder)
+        for args in calls:
+            function(*args)
         note_cold_times(result, time.perf_counter() - start, stopwatch.seconds, folder)
-    for _ in range(3 if result.device == "cuda" else 0):
-        value = function(*args)  # by now a recorded graph
-    result.error = check(value, expected)
-    return waiting(function) if result.device == "cuda" else function, args
+    for args in calls * (3 if result.device == "cuda" else 0):
+        function(*args)  # by now a recorded graph
+    result.error = max(check(function(*args), it) for args, it in zip(calls, expected, strict=True))
+    function = waiting(function) if result.device == "cuda" else function
+    return (in_turn, (function, calls)) if workload.later else (function, calls[0])
+
+
+def in_turn(function: Runner, calls: list[tuple]) -> None:
+    for args in calls:
+        function(*args)
 
 
 def note_cold_times(result: Result, whole: float, compiling: float, folder: Path) -> None:

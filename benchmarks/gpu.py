@@ -75,7 +75,7 @@ def waiting(contender: Contender, device: str, calls: int = 1) -> Callable[..., 
 
 
 def latency(name: str, device: str, deadline: float, be_alone: Callable[[], None]) -> bool:
-    """Returns whether both of hostjit's doors gave eager's result."""
+    """Returns whether both of hostjit's front ends gave eager's result."""
     workload = workloads.build(name, device, small=device == "cpu")
     module, args = workload.module, workload.args
     eager = workload.plain or module

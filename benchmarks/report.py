@@ -51,12 +51,14 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def print_by_engine(title: str, races: Sequence[Race], cell: Callable[[Result], str]) -> None:
     print(f"\n{title}\n")
+    engines = [it for it in ENGINES if any(it in race for race in races)]
+
+    def shown(result: Result | None) -> str:
+        return "" if result is None else "cannot" if result.failure else cell(result)
+
     print_table(
-        ["workload", "threads", *(ENGINES[it].title for it in races[0])],
-        (
-            [*label(race), *("cannot" if it.failure else cell(it) for it in race.values())]
-            for race in races
-        ),
+        ["workload", "threads", *(ENGINES[it].title for it in engines)],
+        ([*label(race), *(shown(race.get(it)) for it in engines)] for race in races),
     )
 
 
@@ -72,6 +74,7 @@ def print_tables(races: Sequence[Race]) -> None:
         "over Inductor": ("hostjit", "inductor"),
         "backend over Inductor": ("backend", "inductor"),
         "both frozen": ("backend_frozen", "inductor_frozen"),
+        "over static sizes": ("hostjit", "static"),
     }
     print_table(
         ["workload", "threads", "over the best peer", *pairs],
@@ -107,7 +110,7 @@ def draw_chart(races: Sequence[Race], machine: str, path: Path) -> None:
     peers = [it for it in races[0] if ENGINES[it].is_peer]
     for panel, threads in zip(panels, counts, strict=True):
         shown = [it for it in races if label(it)[1] == threads]
-        for peer, marker in zip(peers, "osD^vP", strict=False):
+        for peer, marker in zip(peers, "osD^vPX", strict=False):
             ratios = [speed_up(it, "hostjit", peer) or float("nan") for it in shown]
             rows = [names.index(label(it)[0]) for it in shown]
             panel.scatter(ratios, rows, marker=marker, alpha=0.8, label=ENGINES[peer].title)
