@@ -21,7 +21,8 @@ from contender import memory
 LOADER = """
 import json, re, sys, time, numpy, hostjit
 def own():
-    return 1024 * sum(map(int, re.findall(r"Private_\\w+: *(\\d+)", open("/proc/self/smaps_rollup").read())))
+    sizes = re.findall(r"Private_\\w+: *(\\d+)", open("/proc/self/smaps_rollup").read())
+    return 1024 * sum(map(int, sizes))
 before, start = own(), time.perf_counter()
 module = hostjit.load(sys.argv[1], threads=1)
 module(numpy.array([[42]]))
@@ -62,7 +63,7 @@ def held(dtype: torch.dtype, is_tied: bool) -> None:
     dense = resident() - before
     function(torch.arange(8)[None, ::2])
     print(
-        f"{dtype}, tied {is_tied}: {size / 2**20:.0f} MiB of weights; resident {dense / size:.2f}x, "
+        f"{dtype}, tied {is_tied}: {size / 2**20:.0f} MiB; resident {dense / size:.2f}x, "
         f"after a strided call {(resident() - before) / size:.2f}x"
     )
 

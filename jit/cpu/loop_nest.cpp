@@ -96,11 +96,11 @@ class LoopNest {
     } else if (axis == 0) {
       emit_vectors(frame_.first_item(), frame_.end_item());
     } else {
-      for_each_stretch(frame_.first_extents(axis), per_row,
-                       [&](const Carried& indices, Value* first, Value* end) {
-                         bind_first(axis, indices);
-                         emit_vectors(first, end);
-                       });
+      for_each_run(frame_.first_extents(axis), per_row,
+                   [&](const Carried& indices, Value* first, Value* end) {
+                     bind_first(axis, indices);
+                     emit_vectors(first, end);
+                   });
     }
   }
 
@@ -111,20 +111,20 @@ class LoopNest {
     Value* lanes = number(schedule_.lanes);
     Carried extents = frame_.first_extents(axis - 1);
     extents.push_back(divide_up(builder_, frame_.extent(axis), lanes));
-    for_each_stretch(extents, frame_.extent(axis - 1),
-                     [&](const Carried& indices, Value* first, Value* end) {
-                       bind_first(axis - 1, indices);
-                       bind(axis, multiply_indices(builder_, indices.back(), lanes));
-                       emit_loop(builder_, {first, end}, [&](Value* index) {
-                         bind(axis - 1, index);
-                         emit_point();
-                       });
-                     });
+    for_each_run(extents, frame_.extent(axis - 1),
+                 [&](const Carried& indices, Value* first, Value* end) {
+                   bind_first(axis - 1, indices);
+                   bind(axis, multiply_indices(builder_, indices.back(), lanes));
+                   emit_loop(builder_, {first, end}, [&](Value* index) {
+                     bind(axis - 1, index);
+                     emit_point();
+                   });
+                 });
   }
 
   // Each point of a grid has `length` items. Gives the body those that belong to this call.
-  void for_each_stretch(const Carried& extents, Value* length,
-                        llvm::function_ref<void(const Carried&, Value*, Value*)> body) {
+  void for_each_run(const Carried& extents, Value* length,
+                    llvm::function_ref<void(const Carried&, Value*, Value*)> body) {
     Value* first_point = builder_.CreateUDiv(frame_.first_item(), length);
     for_each_point(builder_, extents, first_point, divide_up(builder_, frame_.end_item(), length),
                    [&](Value* point, const Carried& indices) {

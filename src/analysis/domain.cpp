@@ -85,14 +85,19 @@ int column_dim(const ir::OperationSpec& matmul) {
   return matmul.opcode == Opcode::linear ? 0 : matmul.operands[1]->type.rank() - 1;
 }
 
+bool is_elementary(const ir::Operation& matmul) {
+  const ir::Type& left = matmul.operands[0]->type;
+  return (left.rank() == 1 && matmul.operands[1]->type.rank() == 1) ||
+         (left.shape.back() == 1 && !matmul.get<bool>("flatten"));
+}
+
 bool is_kernel_operation(const ir::Operation& operation) {
   if (!operation.info().traits.is_fusable || !operation.made_type().is_tensor) {
     return false;
   }
   const DType dtype = operation.made_type().dtype;
   return operation.category() != Category::matrix ||
-         (is_float(dtype) && !is_half(dtype) &&
-          (operation.operands[0]->type.rank() > 1 || operation.operands[1]->type.rank() > 1));
+         (is_float(dtype) && !is_half(dtype) && !is_elementary(operation));
 }
 
 Domain::Domain(const ir::Operation& last) {

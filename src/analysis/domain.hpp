@@ -19,8 +19,9 @@ bool is_worth_packing(const ir::Value& weight, int dim, bool flattens);
 // The dimension of the right operand of a `matmul` or `linear` that the result's columns run along.
 int column_dim(const ir::OperationSpec& matmul);
 
-// Whether a kernel can compute it. Of matmuls, those are the ones that give `f32` or `f64`, but
-// not of two vectors.
+// A dot product or an outer product, which are better off as a `mul` and a `sum`.
+bool is_elementary(const ir::Operation& matmul);
+// Whether a kernel can compute it. Of matmuls, those are the others that give `f32` or `f64`.
 bool is_kernel_operation(const ir::Operation& operation);
 
 // Axes are "kept" or "reduced". All reductions and row operations of a group work along all the

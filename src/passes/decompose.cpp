@@ -150,9 +150,9 @@ class Decomposer : public Rewriter {
   OperationSpec matmul(const Operation& operation) {
     Values operands = mapped(operation.operands);
     const DType dtype = operands.front()->type.dtype;
-    const bool is_dot = operands[0]->type.rank() == 1 && operands[1]->type.rank() == 1;
-    const bool by_kernel = is_float(dtype) && !is_dot && !target_.gpu;
-    const bool by_blas = is_float(dtype) && !is_dot && target_.gpu;
+    const bool is_elementary = analysis::is_elementary(operation);
+    const bool by_kernel = is_float(dtype) && !is_elementary && !target_.gpu;
+    const bool by_blas = is_float(dtype) && !is_elementary && target_.gpu;
     const Type& factor = operands[1]->type;
     const bool is_one_column =
         factor.rank() == 1 || factor.shape[analysis::column_dim(operation)] == 1;

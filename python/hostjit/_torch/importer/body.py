@@ -24,6 +24,8 @@ class Body(Writer):
         self._bases: dict[str, str] = {}
         # New row-major tensors that stand for no value of the traced graph so far.
         self._unclaimed: set[str] = set()
+        # The views that show all of such a tensor, row-major.
+        self._reshaped: set[str] = set()
         self._sharing = 0
 
     def __call__(
@@ -33,6 +35,8 @@ class Body(Writer):
         value = super().__call__(operation, *operands, type=type, **attributes)
         if operation in _VIEWS and isinstance(operands[0], Value):
             self._bases[value.name] = self.base(operands[0])
+            if operation in ("reshape", "view") and self._is_unclaimed(operands[0]):
+                self._reshaped.add(value.name)
         elif operation != "constant" and not self._sharing:
             self._unclaimed.add(value.name)
         return value
@@ -66,6 +70,9 @@ class Body(Writer):
     def claim(self, value: Value) -> None:
         self._unclaimed.discard(self.base(value))
 
+    def _is_unclaimed(self, value: Value) -> bool:
+        return (self.base(value) if value.name in self._reshaped else value.name) in self._unclaimed
+
     def own(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
         """The tensor in memory of its own. `order` has its dimensions, outermost first."""
         value: Value = tensor
@@ -74,7 +81,7 @@ class Body(Writer):
         if long != sorted(long):
             value = self("copy", self("permute", value, dims=order))
         else:
-            value = value if value.name in self._unclaimed else self("copy", value)
+            value = value if self._is_unclaimed(value) else self("copy", value)
             if not is_row_major:
                 value = self("view", value, shape=[tensor.shape[dim] for dim in order])
         if not is_row_major:
