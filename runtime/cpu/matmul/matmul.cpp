@@ -139,10 +139,13 @@ class Problem {
     }
     const bool packs = model_.method == Method::panels;
     const std::int64_t height = even_part(rows_, packs ? panelled_rows : block_rows, tile_rows);
-    const std::int64_t groups = packs ? panelled_groups
-                                : model_.method == Method::bands || height <= tile_rows
-                                    ? stack_bytes / group_bytes / height
-                                    : 1;
+    // Slices of K that go across many panels would cut the streams through them short.
+    const bool is_sliced = model_.is_packed && model_.b.rows > copied_terms;
+    const std::int64_t groups =
+        packs ? panelled_groups
+        : model_.method == Method::bands || (height <= tile_rows && !is_sliced)
+            ? stack_bytes / group_bytes / height
+            : 1;
     cut(height, even_part(columns, groups * group, group));
     const std::int64_t threads =
         threads_for(context, saturating_product(batch_, work_of(given_, rows_, columns)));
