@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +142,22 @@ def test_a_saved_module_runs_with_no_torch(tmp_path):
     got, wanted = np.load(tmp_path / "got.npz"), 2 * model.layer(x)
     close(got["y"], wanted)
     close(got["total"], 2 * wanted.sum(0))
+
+
+SAVED = Path(__file__).parents[1] / "api/saved"
+TABLE = np.arange(120, dtype=np.float32).reshape(20, 6) % 7
+
+
+def test_what_format_1_saved_loads_and_is_saved_again(engine, tmp_path):
+    function = hostjit.load(SAVED / "format1_tied.hir", engine=engine, verify=True)
+    function.save(tmp_path / "again.hir")
+    for each in (function, hostjit.load(tmp_path / "again.hir", engine=engine)):
+        close(each(np.array([19, 3]), 2), (TABLE[[19, 3]] + 2) @ TABLE.T)
+
+
+def test_a_module_that_format_1_saved_loads(engine):
+    module = hostjit.load(SAVED / "format1_module.hir", engine=engine)
+    for calls in (1, 2):
+        result = module(torch.ones(calls, 6), scale=torch.full((20,), 2.0))
+        close(result["y"], np.ones((calls, 6)) @ TABLE.T * 2)
+        assert result["calls"] == calls

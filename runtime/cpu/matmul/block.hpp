@@ -8,7 +8,7 @@
 namespace hostjit::runtime::matmul {
 
 inline constexpr std::int64_t tile_rows = 6;
-// The sums of a register tile's row are at most this long. Blocks begin at multiples of it.
+// The sums in a row of the widest tile of several rows. Blocks begin at multiples of it.
 inline constexpr std::int64_t group_bytes = 256;
 // The most terms that are copied at a time.
 inline constexpr std::int64_t copied_terms = 256;

@@ -6,6 +6,7 @@
 
 #include "runtime/abi.hpp"
 #include "runtime/cpu/matmul/blas.hpp"
+#include "runtime/cpu/matmul/prefetch.hpp"
 #include "runtime/cpu/parallel.hpp"
 #include "runtime/cpu/vector/routines.hpp"
 
@@ -140,12 +141,14 @@ class Problem {
     const bool packs = model_.method == Method::panels;
     const std::int64_t height = even_part(rows_, packs ? panelled_rows : block_rows, tile_rows);
     // Slices of K that go across many panels would cut the streams through them short.
-    const bool is_sliced = model_.is_packed && model_.b.rows > copied_terms;
-    const std::int64_t groups =
-        packs ? panelled_groups
-        : model_.method == Method::bands || (height <= tile_rows && !is_sliced)
-            ? stack_bytes / group_bytes / height
-            : 1;
+    const bool is_sliced =
+        model_.is_packed &&
+        model_.b.rows > (bytes_of(model_.b.dtype) < sum_bytes_ ? copied_terms : max_prefetch_steps);
+    const bool is_thin = model_.method == Method::bands || height <= tile_rows;
+    const std::int64_t groups = packs       ? panelled_groups
+                                : is_sliced ? (height == 1 ? 2 : 1)
+                                : is_thin   ? stack_bytes / group_bytes / height
+                                            : 1;
     cut(height, even_part(columns, groups * group, group));
     const std::int64_t threads =
         threads_for(context, saturating_product(batch_, work_of(given_, rows_, columns)));

@@ -45,8 +45,7 @@ class Tiles {
 
   // Sums take three quarters of the registers. A row or two need more vectors to hide latency.
   static constexpr int widest(std::int64_t rows) {
-    const int vectors = rows == 1 ? 8 : rows == 2 || Isa::registers == 32 ? 4 : 2;
-    return std::min<int>(vectors, group_bytes / Isa::vector_bytes);
+    return rows == 1 ? 8 : rows == 2 || Isa::registers == 32 ? 4 : 2;
   }
 
  public:
