@@ -13,7 +13,7 @@ namespace {
 
 kernel::CpuTarget describe(const llvm::TargetMachine& machine) {
   if (machine.getTargetTriple().isAArch64()) {
-    return {.vector_registers = 32, .converts_f16 = true};
+    return {.converts_f16 = true};
   }
   if (!machine.getTargetTriple().isX86()) {
     return {};
@@ -22,8 +22,7 @@ kernel::CpuTarget describe(const llvm::TargetMachine& machine) {
     return machine.getMCSubtargetInfo()->checkFeatures(features);
   };
   if (has("+avx512f,+avx512bw,+avx512dq,+avx512vl")) {
-    return {
-        .vector_bytes = 64, .vector_registers = 32, .least_masked_bytes = 1, .converts_f16 = true};
+    return {.vector_bytes = 64, .least_masked_bytes = 1, .converts_f16 = true};
   }
   if (has("+avx")) {
     return {.vector_bytes = 32, .least_masked_bytes = 4, .converts_f16 = has("+f16c")};

@@ -12,7 +12,6 @@ namespace hostjit::kernel {
 
 struct CpuTarget {
   std::int64_t vector_bytes = 16;
-  int vector_registers = 16;
   // The smallest element that has masked loads and stores; more than 8 if none has.
   std::int64_t least_masked_bytes = 16;
   bool converts_f16 = false;
