@@ -41,10 +41,13 @@ struct Matmul {
     std::int64_t b_stride;
   };
 
-  std::byte* a;  // `f64` if b is, else `f32`
+  std::byte* a;  // `f64` or `u8` if b is, else `f32`
   std::byte* b;
   std::byte* c;  // if there is no epilogue: row-major, with rows of whole panels
   std::int64_t b_dtype;
+  // If that is `u8`, how both are `Quantized`.
+  std::int64_t format;
+  std::int64_t group;
   std::int64_t method;
   std::int64_t is_packed;
   std::int64_t columns;
@@ -56,6 +59,18 @@ struct Matmul {
   std::int64_t b_column_stride;
   std::int64_t epilogue_work;  // for each element
   std::int64_t rank;
+};
+
+struct QuantizedRows {
+  std::int64_t format;
+  std::int64_t group;
+  std::int64_t n;
+  std::int64_t k;
+  std::int64_t count;  // of the result's rows
+  std::int64_t wraps;
+  std::byte* result;
+  const std::byte* source;
+  const std::int64_t* indices;
 };
 
 // Work of fewer units than this stays on the calling thread. A unit is about one f32 addition on
@@ -120,6 +135,11 @@ std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::in
 
 // Returns a `KernelStatus`.
 std::int32_t hostjit_matmul(Context* context, const Matmul* matmul, Epilogue epilogue);
+
+// The operations `quantize` and `quantized_lookup`, on row-major tensors. The second returns a
+// `KernelStatus`.
+std::int32_t hostjit_quantize(Context* context, const QuantizedRows* rows);
+std::int32_t hostjit_quantized_lookup(Context* context, const QuantizedRows* rows);
 
 // `arguments` is the numbers of queries and of keys; the widths of a key and of a value; whether it
 // is causal; whether it has a scale, and its bits; for each of the queries, keys, values, mask and

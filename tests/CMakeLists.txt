@@ -28,7 +28,7 @@ hostjit_tests(passes hostjit_passes hostjit_text)
 hostjit_tests(kernel hostjit_kernel hostjit_text)
 hostjit_tests(runtime hostjit_runtime)
 # They pass vectors that are wider than their instruction set, between their own functions only.
-set_source_files_properties(runtime/attention_test.cpp runtime/tiles_test.cpp
+set_source_files_properties(runtime/attention_test.cpp runtime/quantized_test.cpp runtime/tiles_test.cpp
   PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 hostjit_tests(jit hostjit_api)
 hostjit_tests(jit/kernels hostjit_jit hostjit_interp hostjit_text hostjit::llvm)

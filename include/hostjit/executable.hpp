@@ -62,7 +62,7 @@ struct Options {
   // What the program's `call`s and `launch`es run, by their declared names without the `@`.
   std::map<std::string, ExternalFunction, std::less<>> functions;
   std::map<std::string, ExternalKernel, std::less<>> kernels;
-  // Runs the interpreter beside each call, with no reuse of memory, and throws a `RunError` at the
+  // Runs the interpreter beside each call, and throws a `RunError` at the
   // first operation that differs from it or gives NaN.
   bool cross_check = false;
   // Times each operation, for `Executable::profile`.
@@ -71,6 +71,9 @@ struct Options {
   std::shared_ptr<Communicator> communicator;
   // The longest that a rank waits for the others at one point, in seconds.
   double rank_timeout = 60;
+  // Of matmuls and lookups by constants: "exact", "bf16", "int8" or "int4". Rules such as
+  // "int4, lm_head.*=int8" choose by the weights' names, and the last that matches holds.
+  std::string precision = "exact";
 };
 
 // What may differ from one call to the next.

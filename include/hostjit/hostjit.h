@@ -193,6 +193,8 @@ typedef struct {
   void* mpi_comm;
   void* nccl_comm;
   int64_t rank_timeout_ns; /* the longest wait for other ranks; 0 for 60 seconds */
+  /* "exact", which is the default, "bf16", "int8" or "int4"; or as in "int4, lm_head.*=int8". */
+  const char* precision;
 } hostjit_compile_options;
 
 /* Makes native code for all sizes, which takes from milliseconds to about a second. The program may

@@ -23,6 +23,9 @@ HOSTJIT_API std::vector<std::string> optional_pass_names();
 HOSTJIT_API Program run_passes(const Program& program, std::span<const std::string> passes,
                                const Options& options = {});
 
+// The names of the weights that `Options::precision` could lower.
+HOSTJIT_API std::vector<std::string> quantizable_weights(const Program& program);
+
 enum class CodeFormat : std::uint8_t { llvm, assembly, ptx };
 
 // The code that `compile` makes for dense arguments. `ptx` is that of the kernels for a GPU,

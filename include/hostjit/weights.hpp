@@ -31,6 +31,7 @@ class HOSTJIT_API Weights {
   void borrow(const std::string& name, const Tensor& tensor);
   void end_loans();
 
+  bool contains(std::string_view name) const { return entries_.contains(name); }
   // What its tensors take now, in every form.
   std::int64_t bytes() const;
 

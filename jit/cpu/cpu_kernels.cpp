@@ -64,7 +64,9 @@ std::vector<kernel::Argument> matmul_words(const kernel::Kernel& kernel,
   const auto append = [&](std::initializer_list<ir::Size> sizes) {
     words.insert(words.end(), sizes.begin(), sizes.end());
   };
+  const Quantized layout = matmul.quantized.value_or(Quantized());
   append({static_cast<std::int64_t>(matmul.b.tensor->type.dtype),
+          static_cast<std::int64_t>(layout.format), layout.group,
           static_cast<std::int64_t>(runtime::matmul::method_named(matmul.method)),
           matmul.b.tensor->is(ir::Opcode::pack) ? 1 : 0, kernel.extents.back(), matmul.terms,
           matmul.run, matmul.a_term_stride, matmul.a_run_stride, matmul.b_term_stride,

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <llvm/IR/Module.h>
 
+#include "ir/quantized.hpp"
+
 namespace hostjit::jit::host {
 
 using ir::Size;
@@ -85,6 +87,28 @@ void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelC
       emitter.fail_if(builder.CreateIsNotNull(builder.CreateAnd(status, kind)),
                       std::move(*failure));
     }
+  }
+}
+
+void call_quantized_rows(Emitter& emitter, const ir::Operation& operation) {
+  const Quantized layout = ir::layout_of(operation);
+  const ir::Value& out = *operation.outs.front();
+  const Words words{emitter.integer(static_cast<std::int64_t>(layout.format)),
+                    emitter.integer(layout.group),
+                    emitter.integer(layout.n),
+                    emitter.integer(layout.k),
+                    emitter.size(ir::product(std::span(out.type.shape).first(out.type.rank() - 1))),
+                    emitter.integer(operation.get<bool>("wraps") ? 1 : 0),
+                    emitter.data(out),
+                    emitter.data(*operation.operands.front()),
+                    emitter.data(*operation.operands.back())};
+  llvm::Value* status = emitter.call(
+      operation.opcode == ir::Opcode::quantize ? "hostjit_quantize" : "hostjit_quantized_lookup",
+      emitter.builder().getInt32Ty(), {emitter.context(), emitter.argument_block(words)});
+  if (operation.opcode == ir::Opcode::quantized_lookup) {
+    emitter.fail_if(emitter.builder().CreateIsNotNull(status),
+                    {Failure::Kind::run, operation.location,
+                     fmt::format("an index is out of range for a table of {} rows", layout.n)});
   }
 }
 

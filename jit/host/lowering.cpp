@@ -247,6 +247,9 @@ class Lowering {
       call_attention(emitter_, operation);
       return;
     }
+    if (operation.opcode == Opcode::quantize || operation.opcode == Opcode::quantized_lookup) {
+      return call_quantized_rows(emitter_, operation);
+    }
     if (operation.opcode == Opcode::argsort) {
       call_argsort(emitter_, operation);
       return;

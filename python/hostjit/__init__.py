@@ -13,6 +13,7 @@ from hostjit._errors import (
     RunError,
 )
 from hostjit._native import CancelScope, DeviceArray, Function, to_device, trim
+from hostjit._precision import Precision, PrecisionReport, compare_precision
 
 if _typing.TYPE_CHECKING:
     import os
@@ -31,9 +32,12 @@ __all__ = [
     "Error",
     "FallbackWarning",
     "Function",
+    "PrecisionReport",
     "ProgramError",
     "RunError",
     "Weights",
+    "accelerate",
+    "compare_precision",
     "compile",
     "counts",
     "from_torch",
@@ -42,6 +46,7 @@ __all__ = [
     "trim",
 ]
 __version__ = _native.version()
+_Owner = _typing.TypeVar("_Owner")
 
 
 class Weights(_native.Weights):
@@ -61,6 +66,7 @@ def compile(
     alloca: str = "auto",
     threads: int | None = None,
     memory_limit: int | None = None,
+    precision: Precision = "exact",
     weights: "Mapping[str, object] | Weights | None" = None,
     functions: "Mapping[str, Callable[..., object]] | None" = None,
     kernels: "Mapping[str, str] | None" = None,
@@ -76,6 +82,8 @@ def compile(
         alloca: How an `alloca` of static size gets its stack: "auto", "hoist" or "stacksave".
         threads: The most threads that a call uses. By default the process's share of the cores.
         memory_limit: Refuses a call whose temporaries and results would take more bytes.
+        precision: Of matmuls and lookups by constants: "exact", "bf16", "int8" or "int4"; or a
+            dictionary of those by patterns of the weights' names, whose last match holds.
         weights: Arrays for `constant(name="...")`. They are copied, unless they are `Weights`.
         functions: What each `call @name` runs. It gets NumPy copies, and returns the results.
         kernels: The PTX that each `launch @name` runs, whose entry has that name.
@@ -87,7 +95,9 @@ def compile(
             On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
             matmuls use TF32, and `checked=True` makes each call wait and report a bad index.
     """
-    options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
+    options = _options.native_options(
+        device, engine, alloca, threads, memory_limit, precision, **switches
+    )
     _options.add_externals(options, functions, kernels)
     return _native.compile(
         _options.encode("text", text),
@@ -108,6 +118,7 @@ def load(
     alloca: str = "auto",
     threads: int | None = None,
     memory_limit: int | None = None,
+    precision: Precision = "exact",
     functions: "Mapping[str, Callable[..., object]] | None" = None,
     kernels: "Mapping[str, str] | None" = None,
     verify: bool = False,
@@ -118,7 +129,9 @@ def load(
     `verify` first reads the weights through, and compares their checksum. The other keywords are
     those of `compile`. A saved module gives NumPy arrays until the process imports PyTorch.
     """
-    options = _options.native_options(device, engine, alloca, threads, memory_limit, **switches)
+    options = _options.native_options(
+        device, engine, alloca, threads, memory_limit, precision, **switches
+    )
     _options.add_externals(options, functions, kernels)
     name = b"" if entry is None else _options.encode("entry", entry)
     saved = _native.load(path, name, bool(verify))
@@ -138,6 +151,7 @@ def from_torch(
     engine: str = "jit",
     threads: int | None = None,
     memory_limit: int | None = None,
+    precision: Precision = "exact",
     **switches: "Unpack[_options.Switches]",
 ) -> "CompiledModule":
     """Compiles a PyTorch module to one native call, with its weights as they are now.
@@ -145,8 +159,30 @@ def from_torch(
     `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`; an `ExportedProgram`
     needs none. The other keywords are those of `compile`. The result is called like the module.
     """
-    options = _options.native_options("cpu", engine, "auto", threads, memory_limit, **switches)
+    options = _options.native_options(
+        "cpu", engine, "auto", threads, memory_limit, precision, **switches
+    )
     # Here, so that importing hostjit does not import PyTorch.
     from hostjit._torch.module.compiling import compile_module
 
     return compile_module(module, args, kwargs, dynamic_shapes, options)
+
+
+def accelerate(
+    owner: _Owner,
+    *,
+    precision: Precision = "exact",
+    threads: int | None = None,
+    skip_padding: bool = False,
+) -> _Owner:
+    """Makes a `SentenceTransformer`, a `CrossEncoder`, a Transformers `pipeline` or a Transformers
+    encoder run on hostjit, for inference, and returns it.
+
+    Its first call compiles it for all sizes, with its weights as they are then. With
+    `skip_padding`, each part of a padded batch runs at its own length.
+    """
+    from hostjit._torch.module.accelerating import replace_forward
+
+    _options.native_options("cpu", threads=threads, precision=precision)
+    replace_forward(owner, {"precision": precision, "threads": threads}, bool(skip_padding))
+    return owner

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, TypeVar
 
-from hostjit import _native, _ranks
+from hostjit import _native, _precision, _ranks
 from hostjit._errors import ProgramError
 
 Choice = TypeVar("Choice", bound=enum.Enum)
@@ -45,6 +45,7 @@ def native_options(
     alloca: object = "auto",
     threads: object = None,
     memory_limit: object = None,
+    precision: object = "exact",
     **switches: object,
 ) -> _native.Options:
     options = _native.Options()
@@ -52,6 +53,7 @@ def native_options(
     options.device = encode("device", str(device) if is_torch_device else device).decode().lower()
     options.engine = _choose("engine", engine, _native.Engine)
     options.alloca = _choose("alloca", alloca, _native.Alloca)
+    options.precision = _precision.text_of(_precision.rules_of(precision))
     if threads is not None:
         options.threads = _count("threads", threads, bits=31)
     if memory_limit is not None:

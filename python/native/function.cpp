@@ -139,13 +139,21 @@ const Torch* ArrayReader::torch() {
 }
 
 Function::Function(const Program& program, const Options& options, bool prefers_torch)
-    : executable_(compile(program, options)),
+    : options_(options),
+      executable_(compile(program, options)),
       parameters_(executable_.program().parameters()),
       prefers_torch_(prefers_torch),
       // A Python function in a `stream_for` takes the GIL on another thread.
       watch_(!executable_.device().is_cpu() || !options.functions.empty() ||
                  executable_.communicator() != nullptr,
              prefers_torch) {}
+
+Function Function::at_precision(const std::string& precision) const {
+  Options options = options_;
+  options.precision = precision;
+  const GilReleased released;
+  return {executable_.program(), options, prefers_torch_};
+}
 
 nb::object Function::operator()(std::span<PyObject* const> arguments) {
   check_count(arguments.size());

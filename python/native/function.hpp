@@ -40,6 +40,7 @@ class Function {
 
   nb::object operator()(std::span<PyObject* const> arguments);
   const Executable& executable() const { return executable_; }
+  Function at_precision(const std::string& precision) const;
   void prefer_torch() { prefers_torch_ = true; }
 
  private:
@@ -47,6 +48,7 @@ class Function {
   Datum read_argument(const Parameter& parameter, nb::handle value, Origin& origin, Stream stream);
   void note_writes(std::span<const Origin> origins);
 
+  Options options_;
   Executable executable_;
   std::vector<Parameter> parameters_;
   bool prefers_torch_;

@@ -1,6 +1,7 @@
 // The module hostjit._native. The package checks the options before they come here.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <deque>
@@ -48,8 +49,7 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
       });
   Function function = [&]() -> Function {
     const GilReleased released;
-    const Program program = parse(source, {.entry = name, .store = all});
-    Function compiled(program, options, prefers_torch);
+    Function compiled(parse(source, {.entry = name, .store = all}), options, prefers_torch);
     all.end_loans();
     return compiled;
   }();
@@ -70,6 +70,7 @@ void define_weights(nb::module_& module) {
            })
       .def("_share", [](Weights& store, const std::string& name, const Weights& other,
                         const std::string& other_name) { store.share(name, other, other_name); })
+      .def("_has", &Weights::contains)
       .def_prop_ro("nbytes", &Weights::bytes, "What its arrays take now, in every form.");
 }
 
@@ -116,6 +117,7 @@ void define_options(nb::module_& module) {
       .def_rw("checked", &CudaOptions::checked);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
+      .def(nb::init<const Options&>())
       .def("add_function",
            [](Options& options, const std::string& name, nb::object callable) {
              options.functions[name] = external_function(std::move(callable));
@@ -123,6 +125,7 @@ void define_options(nb::module_& module) {
       .def("add_kernel", [](Options& options, const std::string& name,
                             const nb::bytes& ptx) { options.kernels[name] = {to_string(ptx)}; })
       .def_rw("device", &Options::device)
+      .def_rw("precision", &Options::precision)
       .def_rw("cuda", &Options::cuda)
       .def_rw("engine", &Options::engine)
       .def_rw("alloca", &Options::alloca_lowering)
@@ -152,6 +155,19 @@ void define_function(nb::module_& module) {
              throw nb::type_error(
                  "compiled code cannot be pickled: use its save(), and hostjit.load()");
            })
+      .def("_quantizable_weights",
+           [](const Function& function) {
+             return quantizable_weights(function.executable().program());
+           })
+      .def("_written",
+           [](const Function& function) {
+             std::vector<bool> flags;
+             for (const Parameter& parameter : function.executable().program().parameters()) {
+               flags.push_back(parameter.is_inout);
+             }
+             return flags;
+           })
+      .def("_at_precision", &Function::at_precision)
       .def("_prefer_torch", &Function::prefer_torch)
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")
       .def(

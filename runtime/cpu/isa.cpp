@@ -50,6 +50,11 @@ Isa processor_isa() {
 #endif
 }
 
+#ifdef __x86_64__
+bool has_avx_vnni() { return __builtin_cpu_supports("avxvnni") != 0; }
+bool has_bf16_dots() { return __builtin_cpu_supports("avx512bf16") != 0; }
+#endif
+
 Isa isa() {
   static const Isa chosen = chosen_isa();
   return chosen;

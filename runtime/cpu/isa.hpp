@@ -12,6 +12,9 @@ enum class Isa : std::uint8_t { baseline, avx2, avx512, avx512vnni, amx };
 std::string_view name_of(Isa isa);
 
 Isa processor_isa();
+// These belong to no level: AVX-VNNI, and AVX512-BF16.
+bool has_avx_vnni();
+bool has_bf16_dots();
 // That, unless `HOSTJIT_ISA` lowers it. Throws if the variable names no set, or one that the
 // processor lacks; so the compiler asks before any code runs.
 Isa isa();

@@ -46,7 +46,7 @@ std::vector<AxisMap> gather_maps(const ir::Operation& operation, const AxisMap& 
 std::vector<AxisMap> matmul_maps(const ir::Operation& operation, const AxisMap& result) {
   const ir::Type& left = operation.operands[0]->type;
   const ir::Type& right = operation.operands[1]->type;
-  const bool is_linear = operation.opcode == Opcode::linear;
+  const bool is_linear = operation.opcode != Opcode::matmul;
   AxisMap rows(result.begin(), result.end() - (right.rank() > 1 ? 1 : 0));
   AxisMap columns(rows.begin(), rows.end() - (!is_linear && left.rank() > 1 ? 1 : 0));
   rows.insert(rows.end(), operation.get<bool>("flatten") ? 2 : 1, no_axis);
@@ -82,7 +82,7 @@ bool is_worth_packing(const ir::Value& weight, int dim, bool flattens) {
 }
 
 int column_dim(const ir::OperationSpec& matmul) {
-  return matmul.opcode == Opcode::linear ? 0 : matmul.operands[1]->type.rank() - 1;
+  return matmul.opcode != Opcode::matmul ? 0 : matmul.operands[1]->type.rank() - 1;
 }
 
 bool is_elementary(const ir::Operation& matmul) {

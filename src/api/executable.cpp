@@ -80,7 +80,7 @@ class Executable::State {
         copier_(options_) {
     const runtime::ForkDelay delay;
     const auto start = std::chrono::steady_clock::now();
-    program_ = program;
+    program_ = at_precision(program, options_);
     if (options_.engine == Engine::interp) {
       check_options(options_);
       static_cast<void>(passes::pipeline(options_.skip_passes));

@@ -8,6 +8,12 @@
 namespace hostjit {
 namespace {
 
+#ifdef __aarch64__
+using Half = __fp16;  // there, GCC before 13 lacks the other name in C++
+#else
+using Half = _Float16;
+#endif
+
 template <typename T>
 T load(const void* address) {
   T value;
@@ -62,7 +68,7 @@ Number read_element(DType dtype, const void* address) {
     case DType::f64:
       return load<double>(address);
     case DType::f16:
-      return static_cast<double>(load<_Float16>(address));
+      return static_cast<double>(load<Half>(address));
     case DType::bf16:
       return double{std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(address)} << 16U)};
     case DType::i8:
@@ -86,7 +92,7 @@ void write_element(DType dtype, void* address, Number value) {
     case DType::f64:
       return store(address, convert<double>(value));
     case DType::f16:
-      return store(address, static_cast<_Float16>(rounded_to_odd(value)));
+      return store(address, static_cast<Half>(rounded_to_odd(value)));
     case DType::bf16:
       return store(address, to_bfloat16(rounded_to_odd(value)));
     case DType::i8:

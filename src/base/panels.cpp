@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "hostjit/error.hpp"
 
@@ -83,8 +84,9 @@ void move_bits(const Tensor& matrix, int dim, const Tensor& panels) {
 
 }  // namespace
 
-Tensor PanelMemory::allocate(DType dtype, std::span<const std::int64_t, 3> shape) {
-  const auto bytes = static_cast<std::size_t>(shape[0] * shape[1] * shape[2] * size_of(dtype));
+Tensor PanelMemory::allocate(DType dtype, std::span<const std::int64_t> shape) {
+  const auto bytes = static_cast<std::size_t>(
+      std::accumulate(shape.begin(), shape.end(), size_of(dtype), std::multiplies()));
   total_bytes_ += bytes;
   // A program with few weights is not worth a page.
   if (total_bytes_ < huge_page_bytes / 4) {

@@ -22,7 +22,7 @@ constexpr std::array<std::int64_t, 3> packed_shape(DType dtype, std::int64_t n, 
 // TLB misses. They outlive it.
 class PanelMemory {
  public:
-  Tensor allocate(DType dtype, std::span<const std::int64_t, 3> shape);
+  Tensor allocate(DType dtype, std::span<const std::int64_t> shape);
 
  private:
   std::size_t total_bytes_ = 0;

@@ -131,6 +131,9 @@ class Command {
     add_choice("--engine", options.engine, {"jit", "interp"}, "Native code, or the interpreter");
     add_choice("--alloca", options.alloca_lowering, {"auto", "hoist", "stacksave"},
                "How an alloca of static size gets its stack");
+    add("--precision", "TEXT",
+        "exact, bf16, int8 or int4; or by weights' names: int4,lm_head.*=int8",
+        [&options](const std::string& text) { options.precision = text; });
     add_number("--threads", options.threads, 0,
                "The most threads (default: the processors at hand)");
     add_number("--streams", options.streams, 0, "The most iterations of a stream_for in flight");

@@ -27,8 +27,6 @@ namespace {
 
 // As a float of any width it is NaN, so reading what was never written is reported.
 constexpr int poison = 0xFF;
-// TF32 has the precision of `f16`.
-constexpr double tf32_slack = 100;
 
 // Host copies that overlap as the originals do.
 std::vector<Datum> copies_of(std::span<const Datum> data, Stream stream) {
@@ -122,6 +120,7 @@ class LockStep final : public runtime::Observer, private interp::Host {
     const ir::Operation* operation;
     std::vector<Tensor> tensors;
     double scale = 0;
+    double tolerance = 0;
   };
 
   [[noreturn]] void fail(const ir::Operation& operation, const std::string& message) const {
@@ -144,7 +143,7 @@ class LockStep final : public runtime::Observer, private interp::Host {
     const Tensor seen = on_host ? got : copy_to(got, {}, context.gpu.queue->stream());
     const bool is_new = step.operation->category() == ir::Category::memory;
     if (const auto difference =
-            is_new ? std::nullopt : first_difference(seen, wanted, step.scale)) {
+            is_new ? std::nullopt : first_difference(seen, wanted, step.scale, step.tolerance)) {
       fail(*step.operation, fmt::format("{} differs from the interpreter: it gives {}",
                                         name_of_step(*step.operation), *difference));
     }
@@ -199,17 +198,26 @@ class LockStep final : public runtime::Observer, private interp::Host {
     // A sum may be far smaller than its terms, and is only as exact as they are.
     if (std::ranges::any_of(operation.members(), [](const ir::Operation* member) {
           return member->category() == ir::Category::reduction ||
-                 member->category() == ir::Category::matrix;
+                 (member->category() == ir::Category::matrix &&
+                  member->opcode != ir::Opcode::quantized_linear);
         })) {
       analysis::for_each_read(operation, [&](const ir::Value& read) {
         scale_ = std::max(scale_, magnitude_of(tensor_of(read)));
       });
-      scale_ *= uses_tf32_ && operation.opcode == ir::Opcode::matmul ? tf32_slack : 1;
+    }
+    // A result is only as exact as the coarsest value that led to it. TF32 is as exact as `f16`.
+    for (const ir::Operation* member : operation.members()) {
+      if (member->info().computes() && is_float(member->made_type().dtype)) {
+        const bool is_tf32 = uses_tf32_ && member->opcode == ir::Opcode::matmul;
+        tolerance_ = std::max({tolerance_, tolerance_of(member->made_type().dtype),
+                               is_tf32 ? tolerance_of(DType::f16) : 0});
+      }
     }
     if (!device_.is_cpu() && analysis::epilogue_of(function_, operation).operation != nullptr) {
       return;
     }
     step.scale = std::exchange(scale_, 0);
+    step.tolerance = std::exchange(tolerance_, 0);
     std::unique_lock lock(mutex_);
     step_ = &step;
     changed_.notify_all();
@@ -236,7 +244,9 @@ class LockStep final : public runtime::Observer, private interp::Host {
   const ir::Function& function_;
   Device device_;
   bool uses_tf32_;
-  double scale_ = 0;  // of the step that has begun
+  // Of the step that has begun.
+  double scale_ = 0;
+  double tolerance_ = 0;
   std::vector<Datum> arguments_;
   std::vector<Datum> results_;
   std::mutex mutex_;

@@ -10,20 +10,6 @@
 namespace hostjit {
 namespace {
 
-// Room for sums in another order, and for a few roundings of 16-bit floats in a row.
-double tolerance_of(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-      return 1e-9;
-    case DType::f16:
-      return 1e-2;
-    case DType::bf16:
-      return 5e-2;
-    default:
-      return 1e-4;
-  }
-}
-
 std::string place_of(std::int64_t position, const Tensor& tensor) {
   std::vector<std::int64_t> indices(tensor.rank());
   for (std::size_t dim = tensor.rank(); dim-- > 0; position /= tensor.shape()[dim]) {
@@ -45,6 +31,20 @@ bool agree(const Number& got, const Number& wanted, double allowed) {
 }
 
 }  // namespace
+
+// Room for sums in another order, and for a few roundings of 16-bit floats in a row.
+double tolerance_of(DType dtype) {
+  switch (dtype) {
+    case DType::f64:
+      return 1e-9;
+    case DType::f16:
+      return 1e-2;
+    case DType::bf16:
+      return 5e-2;
+    default:
+      return 1e-4;
+  }
+}
 
 double magnitude_of(const Tensor& tensor) {
   double largest = 0;
@@ -68,12 +68,14 @@ std::optional<std::string> first_nan(const Tensor& tensor) {
   return std::nullopt;
 }
 
-std::optional<std::string> first_difference(const Tensor& got, const Tensor& wanted, double scale) {
+std::optional<std::string> first_difference(const Tensor& got, const Tensor& wanted, double scale,
+                                            double tolerance) {
   if (!std::ranges::equal(got.shape(), wanted.shape())) {
     return fmt::format("the shape [{}], not [{}]", fmt::join(got.shape(), ", "),
                        fmt::join(wanted.shape(), ", "));
   }
-  const double allowed = tolerance_of(wanted.dtype()) * std::max(scale, magnitude_of(wanted));
+  const double allowed =
+      std::max(tolerance, tolerance_of(wanted.dtype())) * std::max(scale, magnitude_of(wanted));
   interp::Cursor gotten(got);
   interp::Cursor expected(wanted);
   for (std::int64_t position = 0, count = got.element_count(); position < count; ++position) {

@@ -126,7 +126,8 @@ class Explainer {
 
 Explanation explain(const Program& program, const std::map<std::string, std::int64_t>& sizes,
                     const Options& options) {
-  const std::unique_ptr<ir::Function> lowered = lower(ProgramAccess::body(program), options);
+  const std::unique_ptr<ir::Function> lowered =
+      lower(ProgramAccess::body(at_precision(program, options)), options);
   const jit::Code code(*lowered, options.alloca_lowering,
                        target_of(options).gpu ? named_architecture(options) : 0);
   return Explainer(*lowered, target_of(options).gpu).run(sizes, code.interface());

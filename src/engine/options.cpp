@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "engine/program_access.hpp"
 #include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
 #include "passes/pipeline.hpp"
+#include "passes/precision.hpp"
 
 namespace hostjit {
 namespace {
@@ -88,6 +90,19 @@ void check_options(const Options& options) {
   if (options.memory_limit.value_or(0) < 0) {
     throw ProgramError("memory_limit cannot be negative");
   }
+}
+
+Program at_precision(const Program& program, const Options& options) {
+  if (!device_named(options.device).is_cpu()) {
+    for (const passes::PrecisionRule& rule : passes::precision_rules(options.precision)) {
+      if (rule.format) {
+        throw ProgramError(
+            fmt::format("the precision {} runs only on the CPU", name_of(*rule.format)));
+      }
+    }
+  }
+  auto lowered = passes::quantize(ProgramAccess::body(program), options.precision);
+  return lowered != nullptr ? ProgramAccess::make(std::move(lowered)) : program;
 }
 
 std::unique_ptr<ir::Function> lower(const ir::Function& function, const Options& options) {

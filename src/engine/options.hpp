@@ -17,6 +17,9 @@ int named_architecture(const Options& options);
 
 passes::Target target_of(const Options& options);
 
+// What is compiled, interpreted and saved in the place of `program`.
+Program at_precision(const Program& program, const Options& options);
+
 // The function after all the passes that the options leave in.
 std::unique_ptr<ir::Function> lower(const ir::Function& function, const Options& options);
 

@@ -10,7 +10,7 @@
 namespace hostjit {
 namespace {
 
-const Tensor& on_host(const Tensor& tensor, const std::string& name) {
+Tensor on_host(const Tensor& tensor, const std::string& name) {
   if (!tensor.device().is_cpu()) {
     throw ProgramError(fmt::format("the weight \"{}\" must be on the host", name));
   }

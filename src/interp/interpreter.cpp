@@ -536,6 +536,17 @@ std::optional<std::string> failed_precondition(const ir::Function& function,
   }
 }
 
+std::optional<Datum> literal(const ir::Value& value) {
+  if (!value.immediate) {
+    return std::nullopt;
+  }
+  if (const auto* size = std::get_if<ir::Size>(&*value.immediate)) {
+    return size->is_constant() ? std::optional<Datum>(*size->constant()) : std::nullopt;
+  }
+  const auto* real = std::get_if<double>(&*value.immediate);
+  return real != nullptr ? Datum(*real) : Datum(std::get<bool>(*value.immediate));
+}
+
 Datum evaluate(const ir::Function& function, const ir::Operation& operation,
                std::span<const Datum> operands) {
   if (operation.opcode == Opcode::constant) {

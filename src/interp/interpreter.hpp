@@ -47,6 +47,9 @@ std::vector<Datum> run(const ir::Function& function, std::span<const Datum> argu
 std::optional<std::string> failed_precondition(const ir::Function& function,
                                                std::span<const Datum> arguments);
 
+// The value of a scalar that is written as a number.
+std::optional<Datum> literal(const ir::Value& value);
+
 // The result of one operation that has no blocks, no `out=` and no symbols, for folding constants.
 // Throws `RunError` as a run would.
 Datum evaluate(const ir::Function& function, const ir::Operation& operation,

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "ir/quantized.hpp"
+
 namespace hostjit::interp {
 namespace {
 
@@ -84,6 +86,9 @@ void* element_address(const Tensor& tensor, std::span<const Datum> indices) {
 }
 
 Datum perform(const Step& step) {
+  if (ir::is_quantized(step.operation)) {
+    return perform_quantized(step);
+  }
   switch (step.operation.category()) {
     case ir::Category::elementwise:
       return perform_elementwise(step);

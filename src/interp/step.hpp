@@ -57,6 +57,7 @@ Datum perform_elementwise(const Step& step);
 Tensor perform_reduction(const Step& step);
 Tensor perform_row(const Step& step);
 Tensor perform_matrix(const Step& step);
+Tensor perform_quantized(const Step& step);
 Tensor perform_attention(const Step& step);
 Tensor perform_creation(const Step& step);
 Tensor perform_view(const Step& step);

@@ -48,6 +48,9 @@ std::vector<OperationInfo> make_table() {
   const AttributeSpec part{"size", K::size};
   const AttributeSpec phase{"phase", K::text};
   const AttributeSpec method{"method", K::text};
+  const AttributeSpec format{"format", K::text, required};
+  const AttributeSpec weight{"weight", K::text};
+  const AttributeSpec group{"group", K::integer};
   return {
       elementwise(O::add, "add", 2, same),
       elementwise(O::sub, "sub", 2, numeric),
@@ -130,6 +133,30 @@ std::vector<OperationInfo> make_table() {
        3,
        rules::linear,
        {{"flatten", K::boolean}, method}},
+      {O::quantized_linear,
+       "quantized_linear",
+       C::matrix,
+       kernel,
+       2,
+       2,
+       rules::quantized_linear,
+       {format, group, shape, weight}},
+      {O::quantize,
+       "quantize",
+       C::creation,
+       routine,
+       1,
+       1,
+       rules::quantize,
+       {format, group, {"size", K::integer, required}}},
+      {O::quantized_lookup,
+       "quantized_lookup",
+       C::creation,
+       indexing(routine),
+       2,
+       2,
+       rules::quantized_lookup,
+       {format, group, shape, weight, {"wraps", K::boolean}}},
 
       {O::reshape, "reshape", C::view, pure, 1, 1, rules::reshape, {shape}},
       {O::view, "view", C::view, pure, 1, 1, rules::reshape, {shape}},

@@ -15,7 +15,7 @@ enum class Opcode : std::uint8_t {
   gelu, sin, cos, maximum, minimum, eq, ne, lt, le, gt, ge, and_, or_, not_, where, cast, copy,
   floor, ceil, round, trunc, fmod, atan2, copysign, log1p, expm1, xor_, shift_left, shift_right,
   sum, mean, prod, amax, amin, argmax, softmax, cumsum, layer_norm,
-  matmul, linear,
+  matmul, linear, quantized_linear, quantize, quantized_lookup,
   reshape, view, permute, slice, select, expand, shard, unfold, pack,
   full, arange, concat, index_select, index, index_put, argsort, attention,
   all_reduce, all_gather, reduce_scatter, broadcast, rank, world_size,

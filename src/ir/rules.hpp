@@ -28,6 +28,11 @@ void index_put(Inference& in);
 void scatter(Inference& in);
 void argsort(Inference& in);
 
+// quantized.cpp
+void quantize(Inference& in);
+void quantized_linear(Inference& in);
+void quantized_lookup(Inference& in);
+
 // rules_attention.cpp
 void attention(Inference& in);
 

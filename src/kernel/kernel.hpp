@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/element.hpp"
+#include "base/quantized.hpp"
 #include "ir/function.hpp"
 
 namespace hostjit::kernel {
@@ -99,6 +100,7 @@ struct Matmul {
   ir::Size a_run_stride;
   ir::Size b_term_stride;
   std::string method;
+  std::optional<Quantized> quantized = {};  // then both are bytes
 };
 
 struct Kernel {

@@ -5,6 +5,7 @@
 
 #include "analysis/domain.hpp"
 #include "base/panels.hpp"
+#include "ir/quantized.hpp"
 #include "kernel/axes.hpp"
 #include "kernel/kernel.hpp"
 
@@ -53,7 +54,7 @@ class Lowering {
     const ir::Type& right = matmul.operands[1]->type;
     const int column = right.rank() > 1 ? domain_.result_map(matmul).back() : no_axis;
     const AxisMap& left = domain_.operand_map(matmul, 0);
-    const bool can_turn = left.size() > 1 && !is_half(right.dtype) &&
+    const bool can_turn = left.size() > 1 && right.dtype == matmul.made_type().dtype &&
                           !matmul.get<bool>("flatten") && !matmul.operands[1]->is(Opcode::pack);
     return column == no_axis && can_turn ? left[left.size() - 2] : column;
   }
@@ -125,6 +126,7 @@ class Lowering {
         return gather(member);
       case Opcode::matmul:
       case Opcode::linear:
+      case Opcode::quantized_linear:
         return matmul(member);
       default:
         return elementwise(member);
@@ -294,7 +296,7 @@ class Lowering {
     const ir::Value& left = *member.operands[0];
     const ir::Value& right = *member.operands[1];
     const NodeId result =
-        add({.kind = Kind::matmul, .dtype = left.type.dtype, .axes = kernel_.all_axes()});
+        add({.kind = Kind::matmul, .dtype = member.made_type().dtype, .axes = kernel_.all_axes()});
     const auto dim = static_cast<std::size_t>(analysis::column_dim(member));
     const std::size_t term_dim = right.type.rank() == 1 ? 0 : dim == 0 ? 1 : dim - 1;
     Matmul& matmul = kernel_.matmul.emplace(
@@ -307,7 +309,9 @@ class Lowering {
                .a_run_stride = member.get<bool>("flatten") ? *(left.type.strides.end() - 2) : 0,
                .b_term_stride = right.type.strides[term_dim],
                .method = member.get<std::string>("method")});
-    if (right.is(Opcode::pack)) {
+    if (member.opcode == Opcode::quantized_linear) {
+      matmul.terms = matmul.run = matmul.quantized.emplace(ir::layout_of(member)).k;
+    } else if (right.is(Opcode::pack)) {
       matmul.b_term_stride = panel_columns(right.type.dtype);
       matmul.b.strides.back() = 1;
     } else if (contains(matmul.a.axes, kernel_.kept_count - 1)) {

@@ -6,6 +6,7 @@
 #include "analysis/aliases.hpp"
 #include "analysis/domain.hpp"
 #include "ir/inference.hpp"
+#include "ir/quantized.hpp"
 #include "ir/rewriter.hpp"
 #include "passes/passes.hpp"
 
@@ -31,7 +32,9 @@ class Decomposer : public Rewriter {
  private:
   void rewrite(const Operation& operation) override {
     const bool grouped = operation.is_grouped() && !must_dissolve(*operation.parent->parent);
-    if (must_dissolve(operation)) {
+    if (is_quantized(operation)) {
+      quantized(operation);
+    } else if (must_dissolve(operation)) {
       dissolve(operation);
     } else if (target_.gpu && operation.opcode == Opcode::alloca &&
                !aliases_.is_used_only_by_host(*operation.result())) {
@@ -82,6 +85,27 @@ class Decomposer : public Rewriter {
       } else {
         add({Opcode::copy, {yielded[position]}, {}, {mapped(group.outs[position])}});
       }
+    }
+  }
+
+  // The runtime reads and writes them row-major.
+  void quantized(const Operation& operation) {
+    if (target_.gpu) {
+      source().fail(operation.location, "the precision " + operation.get<std::string>("format") +
+                                            " runs only on the CPU");
+    }
+    OperationSpec spec = spec_of(operation);
+    for (const Value*& operand : spec.operands) {
+      if (!operand->type.is_dense() && operation.is_grouped()) {
+        source().fail(operation.location,
+                      "inside fused, this needs operands that are known to be row-major");
+      }
+      operand = operand->type.is_dense() ? operand : value({Opcode::copy, {operand}});
+    }
+    if (spec.outs.empty() || spec.outs.front()->type.is_dense()) {
+      copy(operation, std::move(spec));
+    } else {
+      replace(operation, {Opcode::copy, {value({spec.opcode, spec.operands, spec.attributes})}});
     }
   }
 

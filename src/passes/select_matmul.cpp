@@ -51,7 +51,8 @@ class MatmulSelector : public Rewriter {
  private:
   void rewrite(const Operation& operation) override {
     OperationSpec spec = spec_of(operation);
-    if (operation.category() == Category::matrix && analysis::is_kernel_operation(operation)) {
+    if (operation.category() == Category::matrix && operation.opcode != Opcode::quantized_linear &&
+        analysis::is_kernel_operation(operation)) {
       std::erase_if(spec.attributes, [](const Attribute& each) { return each.name == "method"; });
       spec.attributes.push_back({"method", std::string(name_of(method_for(operation, isa_)))});
     }

@@ -81,17 +81,7 @@ class Key {
 };
 
 std::optional<Datum> known_value(const Value& value) {
-  if (value.is(Opcode::constant)) {
-    return value.producer->weight->peek();
-  }
-  if (!value.immediate) {
-    return std::nullopt;
-  }
-  if (const auto* size = std::get_if<Size>(&*value.immediate)) {
-    return size->is_constant() ? std::optional<Datum>(*size->constant()) : std::nullopt;
-  }
-  const auto* real = std::get_if<double>(&*value.immediate);
-  return real != nullptr ? Datum(*real) : Datum(std::get<bool>(*value.immediate));
+  return value.is(Opcode::constant) ? value.producer->weight->peek() : interp::literal(value);
 }
 
 bool is_number(const Value& value, std::int64_t number) {

@@ -47,7 +47,7 @@ std::optional<Member> split_along(const Operation& operation, int dim) {
     const Type& type = operation.operands[position]->type;
     const int own = dim - (made.rank() - type.rank());
     const bool is_factor =
-        matmul && position > 0 && (operation.opcode == Opcode::linear || dim == made.rank() - 2);
+        matmul && position > 0 && (operation.opcode != Opcode::matmul || dim == made.rank() - 2);
     const Size size = own >= 0 && !is_factor ? type.shape[static_cast<std::size_t>(own)] : 1;
     if (size != 1 && size != made.shape[static_cast<std::size_t>(dim)]) {
       return std::nullopt;

@@ -151,6 +151,41 @@ TEST_CASE("each failure has its status, and a message for the thread that had it
   check_failure(status, HOSTJIT_RUN_ERROR, "an assertion failed");
 }
 
+TEST_CASE("programs share a store of weights, and take a precision") {
+  const Vector weight(std::vector<float>(std::size_t{16} * 128, 0.5F));
+  std::int64_t shape[] = {16, 128};
+  DLTensor matrix = weight.tensor;
+  matrix.ndim = 2;
+  matrix.shape = shape;
+  matrix.strides = nullptr;
+  const hostjit_named_tensor named{"w", &matrix};
+  hostjit_weights* store = nullptr;
+  REQUIRE(hostjit_weights_create(&named, 1, &store) == HOSTJIT_OK);
+  const hostjit_parse_options parsing{.struct_size = sizeof(parsing), .store = store};
+  hostjit_program* program = nullptr;
+  REQUIRE(hostjit_program_parse(
+              R"(func @f(%x: f32[128]) { %w = constant(name="w") %y = linear(%x, %w) return %y })",
+              &parsing, &program) == HOSTJIT_OK);
+  hostjit_weights_free(store);
+  for (const auto& [precision, row_bytes] :
+       {std::pair{"exact", 512}, {"bf16", 256}, {"int8", 132}, {"int4", 76}}) {
+    const hostjit_compile_options options{.struct_size = sizeof(options), .precision = precision};
+    hostjit_executable* executable = nullptr;
+    REQUIRE(hostjit_compile(program, &options, &executable) == HOSTJIT_OK);
+    const Vector x(std::vector<float>(128, 3));
+    const hostjit_value argument = x.value();
+    hostjit_value result{};
+    REQUIRE(hostjit_call(executable, &argument, 1, &result, 1, nullptr) == HOSTJIT_OK);
+    CHECK(static_cast<const float*>(result.as.tensor->data)[15] == doctest::Approx(128 * 3 * 0.5));
+    hostjit_stats stats{.struct_size = sizeof(stats)};
+    REQUIRE(hostjit_executable_stats(executable, &stats) == HOSTJIT_OK);
+    CHECK(stats.weight_bytes == 16 * row_bytes);
+    hostjit_values_release(&result, 1);
+    hostjit_executable_free(executable);
+  }
+  hostjit_program_free(program);
+}
+
 TEST_CASE("options from an older or a newer header work, unless they ask for what is not here") {
   const ExecutableHandle f = compiled("func @f() {}");
   struct {

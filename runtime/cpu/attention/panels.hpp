@@ -116,11 +116,13 @@ class Panels {
       const std::int64_t seen =
           head_.keys_seen(std::min(panel.first + panel_size, head_.queries.rows));
       panel.keys = std::clamp<std::int64_t>(seen - key, 0, side);
-      if (head_.mask.data == nullptr) {
+      const auto mask = [&] {
+        return head_.mask.some_rows(panel.first, panel_size).some_columns(key, panel.keys);
+      };
+      if (head_.mask.data == nullptr || hides_nothing(mask())) {
         std::fill_n(panel.scores, panel.keys * panel_size, T{0});
       } else if (panel.keys > 0) {
-        pack(head_.mask.some_rows(panel.first, panel_size).some_columns(key, panel.keys), 1,
-             panel.scores);
+        pack(mask(), 1, panel.scores);
         while (panel.keys > 0 && are_hidden(panel.scores + (panel.keys - 1) * panel_size)) {
           --panel.keys;
         }
@@ -128,6 +130,24 @@ class Panels {
       most = std::max(most, panel.keys);
     }
     return most;
+  }
+
+  // Most blocks of a mask for padding are so, and looking is quicker than transposing.
+  static bool hides_nothing(const Strided& mask) {
+    constexpr std::uint64_t ones = 0x0101010101010101U;
+    if (mask.dtype != DType::boolean || mask.column_stride != 1 || mask.columns < 8) {
+      return false;
+    }
+    std::uint64_t all = ones;
+    for (std::int64_t row = 0; row < mask.rows && all == ones; ++row) {
+      for (std::int64_t column = 0; column < mask.columns; column += 8) {
+        std::uint64_t eight = 0;
+        std::memcpy(&eight, mask.data + row * mask.row_stride + std::min(column, mask.columns - 8),
+                    8);
+        all &= eight;
+      }
+    }
+    return all == ones;
   }
 
   static bool are_hidden(const T* scores) {

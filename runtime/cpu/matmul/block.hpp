@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/panels.hpp"
+#include "base/quantized.hpp"
 #include "runtime/cpu/matmul/method.hpp"
 #include "runtime/cpu/vector/strided.hpp"
 
@@ -33,6 +34,11 @@ struct Block {
   // Each row has room for whole panels.
   std::byte* sums;
   std::int64_t pitch;
+  // If b is `u8`: how it and the rows are quantised.
+  Format format;
+  std::int64_t group;
+
+  Quantized layout() const { return {format, group, b.columns, b.rows}; }
 };
 
 }  // namespace hostjit::runtime::matmul

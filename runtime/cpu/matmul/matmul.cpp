@@ -8,6 +8,7 @@
 #include "runtime/cpu/matmul/blas.hpp"
 #include "runtime/cpu/matmul/prefetch.hpp"
 #include "runtime/cpu/parallel.hpp"
+#include "runtime/cpu/quantized/kernels.hpp"
 #include "runtime/cpu/vector/routines.hpp"
 
 namespace hostjit::runtime {
@@ -17,6 +18,7 @@ namespace {
 constexpr std::int64_t block_rows = 48;
 // A block that packs its operands is larger, so that they are used more.
 constexpr std::int64_t panelled_rows = 192;
+constexpr std::int64_t quantized_rows = 128;
 constexpr std::int64_t panelled_groups = 4;
 // Blocks of this side cost BLAS under a tenth more than the whole.
 constexpr std::int64_t blas_side = 512;
@@ -36,16 +38,25 @@ std::int64_t sum_bytes_of(const Matmul& given) {
   return given.b_dtype == static_cast<std::int64_t>(DType::f64) ? sizeof(double) : sizeof(float);
 }
 
+bool is_quantized(const Matmul& given) {
+  return given.b_dtype == static_cast<std::int64_t>(DType::u8);
+}
+
+std::int64_t a_bytes_of(const Matmul& given) {
+  return is_quantized(given) ? 1 : sum_bytes_of(given);
+}
+
 // A unit's time does 16 bytes' worth of multiply-adds, and reading b is worth three rows.
 std::int64_t work_of(const Matmul& given, std::int64_t rows, std::int64_t columns) {
   return saturating_product(saturating_product(std::max(rows, rows + 3), columns),
-                            given.terms / 16 * sum_bytes_of(given) + given.epilogue_work);
+                            given.terms / 16 * a_bytes_of(given) + given.epilogue_work);
 }
 
 // What all blocks share, with all the columns of the first matmul.
 [[gnu::always_inline]] inline Block model_of(const Matmul& given, std::int64_t rows) {
   const auto dtype = static_cast<DType>(given.b_dtype);
-  auto method = given.is_packed != 0 ? Method::tiles : static_cast<Method>(given.method);
+  auto method = given.is_packed != 0 || is_quantized(given) ? Method::tiles
+                                                            : static_cast<Method>(given.method);
   if (method != Method::tiles) {
     const Shape shape{rows,
                       given.columns,
@@ -67,12 +78,14 @@ std::int64_t work_of(const Matmul& given, std::int64_t rows, std::int64_t column
           given.is_packed != 0,
           saturating_product(given.terms, given.columns) > max_near_bytes / 4,
           given.c,
-          given.columns};
+          given.columns,
+          static_cast<Format>(given.format),
+          given.group};
 }
 
 void multiply(const Block& block) {
   static const auto routine = routines_for(isa()).multiply;
-  routine(block);
+  (block.b.dtype == DType::u8 ? kernel_for(block.format).multiply : routine)(block);
 }
 
 // A small matmul is one block, and planning it would take as long as the work.
@@ -86,7 +99,7 @@ std::int32_t solve_small(const Matmul& given, const Matmul::Axis& axis, Epilogue
   Block block = model_of(given, axis.extent);
   std::byte* rows[block_rows];
   for (std::int64_t row = 0; row < axis.extent; ++row) {
-    rows[row] = given.a + row * axis.a_stride * sum_bytes_of(given);
+    rows[row] = given.a + row * axis.a_stride * a_bytes_of(given);
   }
   block.rows = rows;
   if (epilogue == nullptr) {
@@ -139,7 +152,12 @@ class Problem {
       return cut(even_part(rows_, blas_side, 1), even_part(columns, blas_side, group));
     }
     const bool packs = model_.method == Method::panels;
-    const std::int64_t height = even_part(rows_, packs ? panelled_rows : block_rows, tile_rows);
+    const std::int64_t unit = is_quantized(given_) ? matrix_rows : tile_rows;
+    const std::int64_t height = even_part(rows_,
+                                          packs                  ? panelled_rows
+                                          : is_quantized(given_) ? quantized_rows
+                                                                 : block_rows,
+                                          unit);
     // Slices of K that go across many panels would cut the streams through them short.
     const bool is_sliced =
         model_.is_packed &&
@@ -159,8 +177,8 @@ class Problem {
     for (std::int64_t parts = across_; threads > 1 && width_ > group && is_uneven();) {
       cut(height_, divide_up(columns, ++parts * group) * group);
     }
-    for (std::int64_t parts = down_; threads > 1 && height_ > 2 * tile_rows && is_uneven();) {
-      cut(divide_up(rows_, ++parts * tile_rows) * tile_rows, width_);
+    for (std::int64_t parts = down_; threads > 1 && height_ > 2 * unit && is_uneven();) {
+      cut(divide_up(rows_, ++parts * unit) * unit, width_);
     }
   }
 
@@ -189,7 +207,7 @@ class Problem {
       const std::int64_t stride = axes_.back().a_stride;
       for (const std::int64_t end = row + std::min(evenly, height - row); row < end;
            ++row, a_offset += stride) {
-        rows[row] = given_.a + a_offset * sum_bytes_;
+        rows[row] = given_.a + a_offset * a_bytes_of(given_);
       }
     }
   }
@@ -230,8 +248,10 @@ class Problem {
       }
       block.room_for_rows = block.height > 1 ? room_for_rows : nullptr;
       block.b.columns = std::min(width_, model_.b.columns - left);
-      block.b.data = b + left * (block.is_packed ? block.b.rows : block.b.column_stride) *
-                             bytes_of(block.b.dtype);
+      block.b.data = b + (is_quantized(given_)
+                              ? left / Quantized::panel * block.layout().panel_bytes()
+                              : left * (block.is_packed ? block.b.rows : block.b.column_stride) *
+                                    bytes_of(block.b.dtype));
       if (epilogue_ == nullptr) {
         block.sums = given_.c + (top * block.pitch + left) * sum_bytes_;
       }

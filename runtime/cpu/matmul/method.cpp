@@ -11,7 +11,7 @@ constexpr std::int64_t least_dot_terms = 32;
 constexpr std::int64_t max_dot_columns = 8;
 constexpr std::int64_t max_band_rows = 12;
 // Such a matrix stays in a near cache, whatever its strides.
-constexpr std::int64_t max_small_elements = 128 * 128;
+constexpr std::int64_t max_small_elements = std::int64_t{128} * 128;
 constexpr std::int64_t max_panelled_side = 512;
 
 constexpr std::array<std::string_view, 6> names{"by_size", "tiles", "bands",

@@ -283,7 +283,8 @@ class Tiles {
     const std::int64_t quarter = divide_up(b.columns, dot_columns);
     std::uint32_t offsets[max_prefetch_steps];
     Prefetch ahead;
-    if (block.is_far && block.height > 2 * dot_rows && b.rows / lanes <= max_prefetch_steps) {
+    if (block.is_far && block.height > std::int64_t{2} * dot_rows &&
+        b.rows / lanes <= max_prefetch_steps) {
       ahead = plan_prefetch<Isa>({nullptr, Kind, dot_columns, b.rows, quarter * b.column_stride, 1},
                                  divide_up(block.height, dot_rows), b.rows / lanes, offsets);
     }

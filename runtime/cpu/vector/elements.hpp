@@ -28,12 +28,22 @@ class Elements {
       return stored;
     } else if constexpr (Kind == DType::f16 && requires { &Isa::from_f16; }) {
       return Isa::from_f16(as_integers(stored));
-    } else if constexpr (Kind == DType::bf16 && requires { &Isa::from_u16; }) {
-      return widen<Kind>(__builtin_bit_cast(Bits, Isa::from_u16(as_integers(stored))));
+    } else if constexpr (Kind == DType::bf16) {
+      return widen<Kind>(load_u16(address));
     } else {
       // GCC widens by more than a factor of two a lane at a time.
       const auto halves = __builtin_convertvector(stored, Packed<std::uint16_t>);
       return widen<Kind>(__builtin_convertvector(halves, Bits));
+    }
+  }
+
+  [[gnu::always_inline]] static Bits load_u16(const void* address) {
+    Packed<std::uint16_t> stored;
+    std::memcpy(&stored, address, sizeof stored);
+    if constexpr (requires { &Isa::from_u16; }) {
+      return __builtin_bit_cast(Bits, Isa::from_u16(as_integers(stored)));
+    } else {
+      return __builtin_convertvector(stored, Bits);
     }
   }
 

@@ -16,6 +16,8 @@ struct Lanes {
   // NOLINTBEGIN(modernize-use-using)
   typedef T Vector __attribute__((vector_size(Isa::vector_bytes)));
   typedef Integer Bits __attribute__((vector_size(Isa::vector_bytes)));
+  typedef std::make_signed_t<Integer> Integers __attribute__((vector_size(Isa::vector_bytes)));
+  typedef std::uint16_t Shorts __attribute__((vector_size(Isa::vector_bytes)));
   // NOLINTEND(modernize-use-using)
 
   static constexpr std::int64_t padded(std::int64_t size) {

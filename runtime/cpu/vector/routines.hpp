@@ -3,13 +3,14 @@
 
 #include "runtime/cpu/attention/head.hpp"
 #include "runtime/cpu/isa.hpp"
-#include "runtime/cpu/matmul/block.hpp"
+#include "runtime/cpu/quantized/kernels.hpp"
 
 namespace hostjit::runtime {
 
 struct Routines {
   void (*attend)(const attention::Head& head);
   void (*multiply)(const matmul::Block& block);
+  void (*round_row)(const Quantized& layout, const float* row, std::byte* bytes);
 };
 
 extern const Routines baseline_routines;

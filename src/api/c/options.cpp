@@ -77,6 +77,7 @@ Options read_compile_options(const hostjit_compile_options* options) {
   const hostjit_compile_options given = read_options(options);
   Options read;
   read.device = given.device != nullptr ? given.device : read.device;
+  read.precision = given.precision != nullptr ? given.precision : read.precision;
   read.engine = given.interpret ? Engine::interp : Engine::jit;
   read.threads = given.threads;
   read.cuda.graphs = !given.no_graphs;

@@ -197,9 +197,9 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
   std::int32_t status = 0;
   if (state_->call.is_matmul) {
     runtime::Context context{.threads = parts};
-    status =
-        runtime::hostjit_matmul(&context, reinterpret_cast<const runtime::Matmul*>(words.data()),
-                                std::bit_cast<runtime::Epilogue>(state_->kernel));
+    status = runtime::hostjit_matmul(
+        &context, reinterpret_cast<const runtime::Matmul*>(words.data()),
+        std::bit_cast<runtime::Epilogue>(std::bit_cast<std::uintptr_t>(state_->kernel)));
   }
   for (std::int64_t part = state_->call.is_matmul ? 0 : parts; part-- > 0;) {
     status |= state_->kernel(words.data(), items * part / parts, items * (part + 1) / parts);

@@ -91,17 +91,31 @@ def _thaw(parameters: Iterable[torch.Tensor]) -> None:
         _pinned.pop(id(parameter), None)
 
 
-def is_part_of_model(examples: Sequence[Any]) -> bool:
-    """While Dynamo compiles a graph: whether the module that is being called has other parameters.
-    Eager PyTorch may read those, as it does a recurrent layer's."""
+def _modules_being_called() -> list[torch.nn.Module]:
+    """The outermost last."""
     # Reading the locals of the user's own frames would keep them alive.
     frames = (it for it, _ in traceback.walk_stack(None))
     callers = (
         it.f_locals.get("self") for it in frames if it.f_globals is vars(torch.nn.modules.module)
     )
-    modules = [it for it in callers if isinstance(it, torch.nn.Module)]
+    return [it for it in callers if isinstance(it, torch.nn.Module)]
+
+
+def is_part_of_model(examples: Sequence[Any]) -> bool:
+    """While Dynamo compiles a graph: whether the module that is being called has other parameters.
+    Eager PyTorch may read those, as it does a recurrent layer's."""
     given = set(map(id, examples))
-    return any(id(it) not in given for model in modules[-1:] for it in model.parameters())
+    models = _modules_being_called()[-1:]
+    return any(id(it) not in given for model in models for it in model.parameters())
+
+
+def names_of_parameters() -> dict[int, list[str]]:
+    """By their identities, in the outermost module that is being called."""
+    names: dict[int, list[str]] = {}
+    for model in _modules_being_called()[-1:]:
+        for name, parameter in model.named_parameters(remove_duplicate=False):
+            names.setdefault(id(parameter), []).append(name.replace("_orig_mod.", ""))
+    return names
 
 
 def with_live_parameters(

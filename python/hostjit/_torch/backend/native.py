@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from hostjit import _native, _options
+from hostjit import _native, _options, _precision
 from hostjit._counts import totals
-from hostjit._errors import ArgumentError
+from hostjit._errors import ArgumentError, ProgramError
 from hostjit._torch import compat
 from hostjit._torch.alignment import aligned, realigned
 from hostjit._torch.backend import freezing
@@ -68,9 +68,24 @@ def _compile(part: Part, weights: Sequence[torch.Tensor] = ()) -> Callable[..., 
             new[name] = parameter
         else:
             store._share(name, copy, "")
-    function = compile_text(part.text, {**part.constants, **new}, part.options, store)
-    for name, parameter in new.items():
-        freezing.keep_copy(parameter, store, name)
+    options = _native.Options(part.options)
+    aliases: dict[str, list[str]] = {}
+    if not _precision.is_exact(options.precision):
+        names = freezing.names_of_parameters()
+        aliases = {
+            name: names.get(id(it), []) for name, it in zip(part.frozen, weights, strict=True)
+        }
+        known = [name for each in names.values() for name in each]
+        options.precision = _precision.renamed(options.precision, aliases, known) if weights else ""
+    try:
+        function = compile_text(part.text, {**part.constants, **new}, options, store)
+    except ProgramError as error:
+        for name, each in aliases.items():
+            error.args = (str(error).replace(f'"{name}"', f'"{[*each, name][0]}"'),)
+        raise
+    # A quantised weight has left the store, and graphs share it by its content.
+    for name in filter(store._has, new):
+        freezing.keep_copy(new[name], store, name)
     writes_arguments = "inout %" in part.text
 
     def native(*arguments: Any) -> Any:

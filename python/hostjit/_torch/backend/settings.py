@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from hostjit import _native, _options
+from hostjit import _native, _options, _precision
 from hostjit._errors import FallbackWarning, ProgramError
 from hostjit._torch.importer.graphs import Lack
 
@@ -25,6 +25,7 @@ class Settings:
     graphs: bool = True
     checked: bool = False
     rank_timeout: float = 60
+    precision: tuple[_precision.Rule, ...] = ()
 
     @staticmethod
     def read(options: Mapping[str, Any] | None) -> "Settings":
@@ -34,14 +35,18 @@ class Settings:
                 raise ProgramError(f"hostjit has no option {name!r}, only {', '.join(known)}")
             if name in ("strict", "freeze") and not isinstance(value, bool):
                 raise ProgramError(f"{name} must be True or False, but is {value!r}")
-        settings = Settings(**(options or {}))
+        given = dict(options or {})
+        given["precision"] = tuple(_precision.rules_of(given.get("precision", "exact")))
+        settings = Settings(**given)
+        if not (settings.freeze or _precision.is_exact(_precision.text_of(settings.precision))):
+            raise ProgramError("precision lowers constant weights, so it needs the option freeze")
         settings.native_options(torch.device("cpu"))
         return settings
 
     def native_options(self, device: torch.device) -> _native.Options:
         # Dynamo compiles again when this changes.
         tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        limits = self.threads, self.memory_limit
+        limits = self.threads, self.memory_limit, dict(self.precision)
         switches = {"graphs": self.graphs, "checked": self.checked, "tf32": tf32}
         return _options.native_options(
             device, self.engine, "auto", *limits, rank_timeout=self.rank_timeout, **switches

@@ -309,7 +309,11 @@ class Importer:
         name = self.weight_names[item]
         if name not in self.constants:
             type = Type.of(item.meta["val"])
-            self.constants[name] = self.constant(item, self.ir.unique(name), type)
+            # Rules of `precision` go by the module's own names, and no other name has a dot.
+            is_path = re.fullmatch(r"\w+(\.\w+)+", name, re.ASCII)
+            self.constants[name] = self.constant(
+                item, name if is_path else self.ir.unique(name), type
+            )
         return self.constants[name]
 
     def constant(self, node: Node, name: str, type: Type) -> Tensor:

@@ -136,6 +136,12 @@ class CompiledModule(_native.Shortcut):
         with self._lock:
             _native.save(self._function, path, metadata, self._buffers)
 
+    def _flattened(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_native.Function, tuple[Any, ...]]:
+        flat = self._interface.signature.flatten(args, kwargs, [])
+        return self._function, (*flat, *self._buffers.values())
+
     def _refuse_autocast(self) -> None:
         if sys.modules["torch"].is_autocast_enabled(self._interface.device.partition(":")[0]):
             raise ArgumentError("the module was compiled without autocast, which is now enabled")

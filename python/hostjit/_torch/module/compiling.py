@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from hostjit import _native, _ranks
+from hostjit import _native, _precision, _ranks
 from hostjit._errors import ProgramError
 from hostjit._torch.backend import native
-from hostjit._torch.capture import caches, state, tracing
+from hostjit._torch.capture import caches, prequantized, state, tracing
 from hostjit._torch.compat import pytree
 from hostjit._torch.module.compiled import CompiledModule
 from hostjit._torch.module.exported import import_program
@@ -29,15 +29,17 @@ def compile_module(
     dynamic_shapes: Any,
     options: _native.Options,
 ) -> CompiledModule:
-    trace = _trace(module, args, kwargs, dynamic_shapes)
     forward = inspect.signature(module.forward) if isinstance(module, torch.nn.Module) else None
-    imported = import_program(
-        trace, _guard_paths(trace.program, forward), _result_names(trace.program)
-    )
-    if isinstance(module, torch.nn.Module):
-        example = tuple(args or ()), dict(kwargs or {})
-        state.refuse_lost_state(module, *example, trace.changes, imported.buffers.values())
+    with prequantized.traceable(module):
+        trace = _trace(module, args, kwargs, dynamic_shapes)
+        imported = import_program(
+            trace, _guard_paths(trace.program, forward), _result_names(trace.program)
+        )
+        if isinstance(module, torch.nn.Module):
+            example = tuple(args or ()), dict(kwargs or {})
+            state.refuse_lost_state(module, *example, trace.changes, imported.buffers.values())
     options.device = str(imported.device)
+    options.precision = _precision.renamed(options.precision, imported.aliases, imported.names)
     if imported.group is not None:
         _ranks.choose(options, imported.group)
     interface = Interface(

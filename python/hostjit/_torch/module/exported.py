@@ -30,6 +30,9 @@ class ImportedProgram:
     text: str
     device: torch.device
     weights: dict[str, torch.Tensor]
+    # The module's names for each, and all the names that it has.
+    aliases: dict[str, list[str]]
+    names: list[str]
     # What the module mutates of its own. The function takes these last.
     buffers: dict[str, torch.Tensor]
     # By their place among the flattened arguments and results: values that tracing fixed, which
@@ -90,6 +93,9 @@ def import_program(
     if lacks := training + [lack for lack in lacks if lack.place not in places]:
         raise ProgramError(describe("from_torch cannot convert:", lacks))
 
+    aliases: dict[object, list[str]] = {}
+    for name, it in held.items():
+        aliases.setdefault(_identity(it), []).append(name)
     computed = [it for at, it in enumerate(results) if at not in imported.frozen_results]
     return ImportedProgram(
         imported.text,
@@ -98,6 +104,8 @@ def import_program(
             name: tensors[node] if node in tensors else graph.attribute(node)
             for name, node in imported.weights.items()
         },
+        {name: aliases[_identity(held[name])] for name in imported.weights if name in held},
+        list(held),
         {names[node]: tensors[node].detach() for node in buffers},
         frozen,
         imported.frozen_results,
@@ -114,10 +122,13 @@ def _is_frozen(example: object) -> bool:
 def _tie(tensors: dict[Node, torch.Tensor], names: dict[Node, str]) -> dict[Node, str]:
     """One name for each weight, however many the module has for it."""
     first: dict[object, str] = {}
-    return {
-        node: first.setdefault((it.data_ptr(), it.dtype, it.shape, it.stride()), names[node])
-        for node, it in tensors.items()
-    }
+    return {node: first.setdefault(_identity(it), names[node]) for node, it in tensors.items()}
+
+
+def _identity(it: Any) -> object:
+    if type(it) not in (torch.Tensor, torch.nn.Parameter) or it.layout != torch.strided:
+        return id(it)
+    return it.data_ptr(), it.dtype, it.shape, it.stride()
 
 
 def _training_layers(module: torch.fx.GraphModule) -> Iterator[Lack]:

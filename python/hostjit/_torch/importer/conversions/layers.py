@@ -1,4 +1,4 @@
-"""Matrix products, dropout, and the checks that tracing leaves."""
+"""Matmuls, dropout, and the checks that tracing leaves."""
 
 import torch
 
@@ -8,7 +8,9 @@ from hostjit._torch.importer.writer import Tensor, Type, Unsupported, Value, Wri
 
 @converts("matmul mm bmm mv dot")
 def matmul(ir: Writer, out: Type, a: Tensor, b: Tensor) -> Value:
-    return ir("matmul", a, b)
+    # So `einsum` spells a matmul by one matrix, which may be a weight.
+    is_one_matrix = a.rank == b.rank == 3 and b.shape[0] == 1
+    return ir("matmul", a, ir("select", b, dim=0, index=0) if is_one_matrix else b)
 
 
 @converts("addmm baddbmm")
@@ -31,6 +33,15 @@ def linear(ir: Writer, out: Type, x: Tensor, weight: Tensor, bias: Tensor | None
         return ir("linear", x, weight, bias)
     product = ir("linear" if weight.rank == 2 else "matmul", x, weight)
     return product if bias is None else ir("add", product, bias)
+
+
+@converts("quantized_linear", "hostjit")
+def quantized_linear(
+    ir: Writer, out: Type, x: Tensor, weight: Tensor, format: str, group: int, columns: int
+) -> Value:
+    rows = ir("quantize", x, format="int8", group=group, size=x.shape[-1])
+    shape = [columns, x.shape[-1]]
+    return ir("quantized_linear", rows, weight, format=format, group=group, shape=shape)
 
 
 @converts_view("dropout feature_dropout alpha_dropout feature_alpha_dropout")

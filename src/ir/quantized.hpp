@@ -1,0 +1,17 @@
+// The operations over quantised bytes.
+#pragma once
+
+#include "base/quantized.hpp"
+#include "ir/function.hpp"
+
+namespace hostjit::ir {
+
+inline bool is_quantized(const Operation& operation) {
+  return operation.opcode == Opcode::quantize || operation.opcode == Opcode::quantized_linear ||
+         operation.opcode == Opcode::quantized_lookup;
+}
+
+// What its attributes say. That of a `quantize` has no rows.
+Quantized layout_of(const Operation& operation);
+
+}  // namespace hostjit::ir

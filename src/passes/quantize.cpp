@@ -1,0 +1,337 @@
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "analysis/aliases.hpp"
+#include "analysis/domain.hpp"
+#include "base/panels.hpp"
+#include "hostjit/error.hpp"
+#include "interp/interpreter.hpp"
+#include "interp/layout.hpp"
+#include "ir/quantized.hpp"
+#include "ir/rewriter.hpp"
+#include "passes/precision.hpp"
+
+namespace hostjit::passes {
+namespace {
+
+using namespace ir;
+
+// A matrix may be so many operations away from its weights: transposed, cast, scaled.
+constexpr int max_derivation = 32;
+
+std::string name_of_weight(const Operation& constant) {
+  return constant.weight->name().empty() ? constant.result()->name : constant.weight->name();
+}
+
+bool matches(const PrecisionRule& rule, const std::string& name) {
+  return fnmatch(rule.pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+// A matmul or a lookup by a matrix of floats that is known now.
+struct Use {
+  const Operation* operation;
+  const Value* matrix;
+  const Operation* origin;  // the `constant` that gives it its name
+  bool is_lookup;
+  bool is_transposed;
+  Quantized layout;
+};
+
+std::vector<Use> find_uses(const Function& function) {
+  const analysis::Aliases aliases(function);
+  struct Known {
+    const Operation* origin = nullptr;
+    int depth = 0;
+  };
+  std::vector<Known> known(function.value_count());
+  std::vector<Use> uses;
+  const auto size_of_weight = [](const Known& each) {
+    return each.origin != nullptr ? each.origin->weight->element_count() : -1;
+  };
+  for (const Operation& operation : function.operations()) {
+    const bool is_lookup =
+        (operation.opcode == Opcode::index_select && operation.dims == std::vector{0}) ||
+        (operation.opcode == Opcode::index && operation.operands.size() == 2);
+    if (is_lookup || operation.opcode == Opcode::matmul || operation.opcode == Opcode::linear) {
+      const Value* matrix = operation.operands[is_lookup ? 0 : 1];
+      if (known[matrix->id].origin != nullptr && matrix->type.rank() == 2 &&
+          is_float(matrix->type.dtype) && matrix->type.element_count() != 0) {
+        const bool is_transposed = operation.opcode == Opcode::matmul;
+        uses.push_back({&operation,
+                        matrix,
+                        known[matrix->id].origin,
+                        is_lookup,
+                        is_transposed,
+                        {.n = matrix->type.shape[is_transposed ? 1 : 0].constant().value_or(0),
+                         .k = matrix->type.shape[is_transposed ? 0 : 1].constant().value_or(0)}});
+      }
+    } else if (operation.opcode == Opcode::constant) {
+      known[operation.result()->id] = {&operation};
+    } else if (operation.info().traits.is_pure && !operation.results.empty() &&
+               operation.result()->is_tensor() && !is_quantized(operation) &&
+               operation.result()->type.static_shape() && operation.requirements.empty() &&
+               !aliases.is_changed(*operation.result())) {
+      Known result;
+      bool is_known = true;
+      for_each_written_size(operation,
+                            [&](Size size) { is_known = is_known && size.is_constant(); });
+      for (const Value* operand : operation.operands) {
+        const Known each = operand->is_tensor() ? known[operand->id] : Known();
+        is_known = is_known && (each.origin != nullptr || interp::literal(*operand));
+        result = {size_of_weight(each) > size_of_weight(result) ? each.origin : result.origin,
+                  std::max(result.depth, each.depth + 1)};
+      }
+      known[operation.result()->id] = is_known && result.depth <= max_derivation ? result : Known();
+    }
+  }
+  return uses;
+}
+
+// A narrow or shallow matrix would be mostly padding.
+bool shrinks(const Quantized& layout) {
+  return layout.panels() * layout.panel_bytes() < layout.n * layout.k * size_of(DType::f32);
+}
+
+// Equal bytes are held once in the process, whichever programs and graphs they were made for.
+Tensor held_once(const Tensor& bytes) {
+  static auto& mutex = *new std::mutex;
+  static auto& all = *new std::unordered_multimap<std::size_t, std::weak_ptr<Tensor>>;
+  const auto text_of = [](const Tensor& tensor) {
+    return std::string_view(static_cast<const char*>(tensor.data()), tensor.element_count());
+  };
+  const std::size_t hash = std::hash<std::string_view>()(text_of(bytes));
+  const std::scoped_lock lock(mutex);
+  std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
+  for (auto [each, end] = all.equal_range(hash); each != end; ++each) {
+    if (const auto held = each->second.lock();
+        held != nullptr && text_of(*held) == text_of(bytes)) {
+      return {DType::u8, held->data(), bytes.shape(), {}, held};
+    }
+  }
+  const auto held = std::make_shared<Tensor>(bytes);
+  all.emplace(hash, held);
+  return {DType::u8, bytes.data(), bytes.shape(), {}, held};
+}
+
+class Quantizer : public Rewriter {
+ public:
+  Quantizer(const Function& source, std::span<const Use> uses) : Rewriter(source) {
+    for (const Use& use : uses) {
+      uses_.emplace(use.operation, use);
+    }
+  }
+
+ private:
+  void rewrite(const Operation& operation) override {
+    const auto found = uses_.find(&operation);
+    if (found == uses_.end()) {
+      copy(operation);
+      return;
+    }
+    if (operation.is_grouped()) {
+      source().fail(operation.location,
+                    "precision cannot lower an operation that is fused already");
+    }
+    const Use& use = found->second;
+    const Value* bytes =
+        add({.opcode = Opcode::constant, .weight = encoded(use)}, use.matrix->name).result();
+    OperationSpec last = spec_of(operation);
+    last.operands = {use.is_lookup ? look_up(use, bytes, last) : multiply(use, bytes, last)};
+    last.opcode = Opcode::cast;
+    last.attributes = {{"dtype", operation.made_type().dtype}};
+    copy(operation, std::move(last));
+  }
+
+  const Value* value(OperationSpec spec) { return add(std::move(spec)).result(); }
+
+  const Value* as(DType dtype, const Value* tensor) {
+    return tensor->type.dtype == dtype ? tensor
+                                       : value({Opcode::cast, {tensor}, {{"dtype", dtype}}});
+  }
+
+  static std::vector<Attribute> attributes_of(const Use& use) {
+    return {{"format", std::string(name_of(use.layout.format))},
+            {"shape", std::vector<Size>{use.layout.n, use.layout.k}},
+            {"weight", name_of_weight(*use.origin)}};
+  }
+
+  const Value* multiply(const Use& use, const Value* bytes, const OperationSpec& spec) {
+    const Value* input = as(DType::f32, spec.operands[0]);
+    if (spec.get<bool>("flatten")) {
+      std::vector<Size> shape(input->type.shape.begin(), input->type.shape.end() - 1);
+      shape.back() = shape.back() * input->type.shape.back();
+      input = value({Opcode::reshape, {input}, {{"shape", shape}}});
+    }
+    // Both kinds of codes take the same rows.
+    const Format format = use.layout.format == Format::bf16 ? Format::bf16 : Format::int8;
+    const Value* rows =
+        value({Opcode::quantize,
+               {input},
+               {{"format", std::string(name_of(format))}, {"size", Size(use.layout.k)}}});
+    const Value* sums = value({Opcode::quantized_linear, {rows, bytes}, attributes_of(use)});
+    return spec.operands.size() > 2 ? value({Opcode::add, {sums, spec.operands[2]}}) : sums;
+  }
+
+  const Value* look_up(const Use& use, const Value* bytes, const OperationSpec& spec) {
+    const Value* indices = as(DType::i64, spec.operands[1]);
+    std::vector<Attribute> attributes = attributes_of(use);
+    if (spec.opcode == Opcode::index) {
+      attributes.push_back({"wraps", true});
+    } else if (indices->type.rank() == 0) {
+      indices = value({Opcode::view, {indices}, {{"shape", std::vector<Size>{1}}}});
+    }
+    return value({Opcode::quantized_lookup, {bytes, indices}, std::move(attributes)});
+  }
+
+  const Datum& evaluated(const Value& value, std::map<const Value*, Datum>& known) const {
+    if (!known.contains(&value)) {
+      std::vector<Datum> operands;
+      for (const Value* operand : value.producer->operands) {
+        const std::optional<Datum> number = interp::literal(*operand);
+        operands.push_back(number ? *number : evaluated(*operand, known));
+      }
+      // A clone is far quicker than the interpreter's copy.
+      known.emplace(&value, value.is(Opcode::copy)
+                                ? std::get<Tensor>(operands.front()).clone()
+                                : interp::evaluate(source(), *value.producer, operands));
+    }
+    return known.at(&value);
+  }
+
+  std::shared_ptr<const Weight> encoded(const Use& use) {
+    // A tied table may come as it is, and transposed.
+    const Value* matrix = use.matrix;
+    bool is_transposed = use.is_transposed;
+    for (; matrix->is(Opcode::permute); matrix = matrix->producer->operands[0]) {
+      const Size first = matrix->producer->get<std::vector<Size>>("dims").front();
+      is_transposed = is_transposed != (first == 1 || first == -1);
+    }
+    const void* identity = matrix;
+    identity = matrix->is(Opcode::constant) ? matrix->producer->weight.get() : identity;
+    std::shared_ptr<const Weight>& weight = encoded_[{identity, is_transposed}];
+    if (weight == nullptr) {
+      std::map<const Value*, Datum> known;
+      const auto& elements = std::get<Tensor>(evaluated(*matrix, known));
+      const std::optional<Tensor> bytes = encode(
+          use.layout, is_transposed ? interp::permuted(elements, interp::Shape{1, 0}) : elements,
+          memory_);
+      const std::string name = name_of_weight(*use.origin);
+      if (!bytes) {
+        source().fail(use.operation->location,
+                      fmt::format("the weight \"{}\" holds NaN or infinity, which {} cannot", name,
+                                  name_of(use.layout.format)));
+      }
+      // Text names a weight only if its reader could find it.
+      const bool is_named =
+          use.origin->weight->file().empty() && !use.origin->weight->name().empty();
+      weight = std::make_shared<Weight>(
+          held_once(*bytes), "",
+          is_named ? fmt::format("{}.{}", name, name_of(use.layout.format)) : "");
+    }
+    return weight;
+  }
+
+  std::map<const Operation*, Use> uses_;
+  std::map<std::pair<const void*, bool>, std::shared_ptr<const Weight>> encoded_;
+  PanelMemory memory_;
+};
+
+// Null if none matches.
+const PrecisionRule* rule_for(std::span<const PrecisionRule> rules, const std::string& name) {
+  const auto found = std::find_if(rules.rbegin(), rules.rend(),
+                                  [&](const PrecisionRule& rule) { return matches(rule, name); });
+  return found != rules.rend() ? &*found : nullptr;
+}
+
+// Each pattern must name a weight, and none may ask a weight that was lowered before to change.
+void check_rules(const Function& function, std::span<const PrecisionRule> rules) {
+  std::set<std::string> names;
+  std::map<std::string, std::string> lowered;
+  bool has_int4 = false;
+  for (const Operation& operation : function.operations()) {
+    if (operation.weight != nullptr) {
+      names.insert(name_of_weight(operation));
+    } else if (const auto* name = operation.find<std::string>("weight")) {
+      names.insert(*name);
+      has_int4 = (lowered[*name] = operation.get<std::string>("format")) == "int4" || has_int4;
+    }
+  }
+  for (const PrecisionRule& rule : rules) {
+    if (rule.pattern != "*" &&
+        std::ranges::none_of(names, [&](const std::string& name) { return matches(rule, name); })) {
+      throw ProgramError(
+          fmt::format("in precision, '{}' matches the name of no weight", rule.pattern));
+    }
+  }
+  for (const auto& [name, format] : lowered) {
+    const PrecisionRule* rule = rule_for(rules, name);
+    const std::string_view wanted =
+        rule != nullptr && rule->format ? name_of(*rule->format) : "exact";
+    const bool is_left =
+        rule == nullptr ||
+        (rule->pattern == "*" &&
+         (wanted == "exact" || (wanted == "int4" && format == "int8" && has_int4)));
+    if (!is_left && wanted != format) {
+      throw ProgramError(fmt::format(
+          "the weight \"{}\" is at the precision {}, and cannot become {}", name, format, wanted));
+    }
+  }
+}
+
+// Four bits would harm these most: a table that is looked up, and an output layer, which is the
+// last of several and at least doubles the width.
+std::set<const Weight*> sensitive_weights(std::span<const Use> uses) {
+  std::set<const Weight*> weights;
+  for (const Use& use : uses) {
+    const bool is_output =
+        &use == &uses.back() && uses.size() > 1 && use.layout.n >= 2 * use.layout.k;
+    if (use.is_lookup || is_output) {
+      weights.insert(use.origin->weight.get());
+    }
+  }
+  return weights;
+}
+
+}  // namespace
+
+FunctionPtr quantize(const Function& function, std::string_view precision) {
+  const std::vector<PrecisionRule> rules = precision_rules(precision);
+  if (rules.size() == 1 && rules.front().pattern == "*" && !rules.front().format) {
+    return nullptr;
+  }
+  check_rules(function, rules);
+  const FunctionPtr plain = drop_unused(*forget_assumptions(function));
+  const std::vector<Use> uses = find_uses(*plain);
+  const std::set<const Weight*> sensitive = sensitive_weights(uses);
+  std::vector<Use> chosen;
+  for (Use use : uses) {
+    const PrecisionRule* rule = rule_for(rules, name_of_weight(*use.origin));
+    if (const std::optional<Format> format = rule != nullptr ? rule->format : std::nullopt) {
+      const bool is_spared = format == Format::int4 && rule->pattern == "*" &&
+                             sensitive.contains(use.origin->weight.get());
+      use.layout.format = is_spared ? Format::int8 : *format;
+      if (shrinks(use.layout)) {
+        chosen.push_back(use);
+      }
+    }
+  }
+  return chosen.empty() ? nullptr : drop_unused(*Quantizer(*plain, chosen).run());
+}
+
+std::vector<std::string> quantizable_weights(const Function& function) {
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (const Use& use : find_uses(function)) {
+    if (shrinks(use.layout) && seen.insert(name_of_weight(*use.origin)).second) {
+      names.push_back(name_of_weight(*use.origin));
+    }
+  }
+  return names;
+}
+
+}  // namespace hostjit::passes
