@@ -100,12 +100,13 @@ def onnx_runtime(workload: Workload, threads: int, folder: Path) -> Call:
     return session.run, [([session.get_outputs()[0].name], feed) for feed in feeds]
 
 
-def openvino(workload: Workload, threads: int, folder: Path) -> Call:
+def openvino(workload: Workload, threads: int, folder: Path, is_exact: bool = True) -> Call:
     import openvino
 
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    # By default it would compute in bf16, where the processor can.
-    settings["INFERENCE_PRECISION_HINT"] = "f32"
+    # By default it computes in bf16, where the processor can.
+    if is_exact:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     model = openvino.compile_model(as_onnx(workload, folder), "CPU", settings)
     infer = partial(model.create_infer_request().infer, share_inputs=True, share_outputs=True)
     return lambda *args: infer(args)[0], [tuple(map(Tensor.numpy, it)) for it in workload.calls]

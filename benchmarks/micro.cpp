@@ -134,14 +134,18 @@ struct Linear {
   Tensor weight;
 };
 
-void linear_by_constant(State& state) {
+void linear_by_constant(State& state, const char* precision) {
   const Linear operands(state);
   const Program program = parse(
       fmt::format("func @f(%x: f32[{}]) {{\n%w = constant(name=\"w\") : f32[{}]\n"
                   "%y = linear(%x, %w)\nreturn %y\n}}",
                   fmt::join(operands.x.shape(), ", "), fmt::join(operands.weight.shape(), ", ")),
       {.weights = {{"w", operands.weight}}});
-  time_calls(state, compile(program, on_one_thread()), {operands.x});
+  Options options = on_one_thread();
+  options.precision = precision;
+  const Executable executable = compile(program, options);
+  count_bytes(state, executable.stats().weight_bytes);
+  time_calls(state, executable, {operands.x});
 }
 
 void linear_by_argument(State& state) {
@@ -234,7 +238,10 @@ BENCHMARK(copy_bandwidth)->Args({4096, 1024});
 BENCHMARK_CAPTURE(rows, softmax, "softmax(%x, dim=1)")->Args({4096, 1024});
 BENCHMARK_CAPTURE(rows, layer_norm, "layer_norm(%x)")->Args({4096, 1024});
 BENCHMARK_CAPTURE(rows, gelu, "gelu(%x)")->Args({4096, 1024});
-BENCHMARK(linear_by_constant)->Apply(linear_sizes);
+BENCHMARK_CAPTURE(linear_by_constant, exact, "exact")->Apply(linear_sizes);
+BENCHMARK_CAPTURE(linear_by_constant, bf16, "bf16")->Apply(linear_sizes);
+BENCHMARK_CAPTURE(linear_by_constant, int8, "int8")->Apply(linear_sizes)->Args({1, 2048, 131072});
+BENCHMARK_CAPTURE(linear_by_constant, int4, "int4")->Apply(linear_sizes)->Args({1, 2048, 131072});
 BENCHMARK(linear_by_argument)->Apply(linear_sizes);
 BENCHMARK(linear_by_blas)->Apply(linear_sizes);
 BENCHMARK_CAPTURE(chain_by_engine, add, "add(%v{0}, %v{0})")->Arg(16)->Arg(256);

@@ -1,6 +1,6 @@
 """Ranks sentences against a query with all-MiniLM-L6-v2, compiled once for every batch and length.
 
-Fails unless every embedding is within 1e-4 of eager PyTorch's.
+Fails unless every embedding is within 1e-4 of eager PyTorch's, and in int8 has a cosine of 0.995.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import hostjit
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TOLERANCE = 1e-4
+LEAST_COSINE = 0.995
 QUERY = "How can I make my neural network run faster on a laptop without a GPU?"
 SENTENCES = [
     "Fusing small operations into one kernel speeds up model inference on a CPU.",
@@ -74,12 +75,15 @@ def main() -> int:
     example = tokenize(SENTENCES[:2])
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("tokens", max=longest)}
     start = time.perf_counter()
-    embed = hostjit.from_torch(model, (), example, dynamic_shapes=dict.fromkeys(example, sizes))
+    shapes = dict.fromkeys(example, sizes)
+    embed = hostjit.from_torch(model, (), example, shapes)
     total, stats = time.perf_counter() - start, embed.stats()
     print(
         f"\n{MODEL}: compiled once in {stats['compile_seconds']:.2f} s to {stats['kernels']} "
         f"kernels, after {total - stats['compile_seconds']:.1f} s of tracing and import"
     )
+
+    embed_int8 = hostjit.from_torch(model, (), example, shapes, precision="int8")
 
     print(f"\nQuery: {query}")
     scores = embed(**tokenize(SENTENCES)) @ embed(**tokenize([query]))[0]
@@ -87,22 +91,21 @@ def main() -> int:
         print(f"  {score:6.3f}  {sentence if len(sentence) <= 88 else sentence[:85] + '...'}")
 
     print(f"\nAt {torch.get_num_threads()} threads:")
-    print("  batch  tokens  eager ms  hostjit ms  speed-up  largest difference")
+    print("  batch  tokens  eager ms  exact ms  speed-up  difference  int8 ms  speed-up  cosine")
     agrees = True
     for texts in (SENTENCES[5:6], [query], SENTENCES[7:], SENTENCES[:3], SENTENCES):
         inputs = tokenize(texts)
         difference = (embed(**inputs) - model(**inputs)).abs().max().item()
-        agrees = agrees and difference <= TOLERANCE
-        eager, compiled = milliseconds([model, embed], inputs)
+        cosine = (embed_int8(**inputs) * model(**inputs)).sum(1).min().item()
+        agrees = agrees and difference <= TOLERANCE and cosine >= LEAST_COSINE
+        eager, exact, int8 = milliseconds([model, embed, embed_int8], inputs)
         batch, tokens = inputs["input_ids"].shape
         print(
-            f"  {batch:5}  {tokens:6}  {eager:8.2f}  {compiled:10.2f}  {eager / compiled:7.2f}x"
-            f"  {difference:18.1e}"
+            f"  {batch:5}  {tokens:6}  {eager:8.2f}  {exact:8.2f}  {eager / exact:7.2f}x"
+            f"  {difference:10.1e}  {int8:7.2f}  {eager / int8:7.2f}x  {cosine:.4f}"
         )
     if not agrees:
-        print(
-            f"error: hostjit differs from eager PyTorch by more than {TOLERANCE}", file=sys.stderr
-        )
+        print("error: hostjit is too far from eager PyTorch", file=sys.stderr)
     return 0 if agrees else 1
 
 
