@@ -97,7 +97,8 @@ bool is_kernel_operation(const ir::Operation& operation) {
   }
   const DType dtype = operation.made_type().dtype;
   return operation.category() != Category::matrix ||
-         (is_float(dtype) && !is_half(dtype) && !is_elementary(operation));
+         (is_float(dtype) && !is_half(dtype) &&
+          (operation.operands[0]->type.rank() > 1 || operation.operands[1]->type.rank() > 1));
 }
 
 Domain::Domain(const ir::Operation& last) {

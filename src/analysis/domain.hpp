@@ -21,7 +21,8 @@ int column_dim(const ir::OperationSpec& matmul);
 
 // A dot product or an outer product, which are better off as a `mul` and a `sum`.
 bool is_elementary(const ir::Operation& matmul);
-// Whether a kernel can compute it. Of matmuls, those are the others that give `f32` or `f64`.
+// Whether a kernel can compute it. Of matmuls, those are the ones that give `f32` or `f64`, but
+// not of two vectors.
 bool is_kernel_operation(const ir::Operation& operation);
 
 // Axes are "kept" or "reduced". All reductions and row operations of a group work along all the

@@ -46,7 +46,9 @@ class Decomposer : public Rewriter {
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
-               (target_.gpu || !analysis::is_kernel_operation(operation)) && !grouped) {
+               (target_.gpu || !analysis::is_kernel_operation(operation) ||
+                analysis::is_elementary(operation)) &&
+               !grouped) {
       replace(operation, matmul(operation));
     } else {
       copy(operation);

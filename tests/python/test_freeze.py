@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import hostjit
-from front_ends import Net, assert_near, counting, through
+from front_ends import Net, assert_near, counting, needs_newer_pytorch, through
 
 
 @torch.no_grad()
@@ -81,6 +81,7 @@ def test_threads_that_make_the_first_call_together_compile_once(way):
     assert_near(results, [model(x)] * 4)
 
 
+@needs_newer_pytorch("compiles nothing of a module that calls a GRU")
 @torch.no_grad()
 def test_a_layer_that_runs_in_eager_is_not_mixed_with_frozen_ones():
     def build():

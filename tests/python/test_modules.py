@@ -98,6 +98,7 @@ def test_a_resize_that_keeps_or_doubles_a_size(way, mode, shape):
     assert_agrees(way, resize, (torch.randn(shape),))
 
 
+@needs_newer_pytorch("cannot export a branch whose sizes come from a scale")
 @WITHOUT_FALLBACK
 def test_such_a_resize_in_a_branch_and_by_its_operator(way):
     def resize(x):

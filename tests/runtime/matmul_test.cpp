@@ -71,6 +71,8 @@ std::int32_t multiply(const Case& test, View<T> a, View<T> b, View<T> c) {
                            word(b.data),
                            0,
                            dtype,
+                           0,
+                           0,
                            static_cast<Index>(test.method),
                            0,
                            test.n,

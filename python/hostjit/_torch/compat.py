@@ -157,6 +157,12 @@ def version_of(tensor: "torch.Tensor") -> int:
     return 0 if tensor.is_inference() else int(_version(tensor))
 
 
+def drop_forward_hooks(module: object) -> None:
+    """Of a shallow copy, and not of its original."""
+    for name in ("_forward_hooks", "_forward_pre_hooks"):
+        setattr(module, name, type(_attribute(name)(module))())
+
+
 def inner_tensors(wrapper: Any) -> list[Any]:
     return [getattr(wrapper, name) for name in _attribute("__tensor_flatten__")(wrapper)()[0]]
 

@@ -37,13 +37,13 @@ def traceable(module: object) -> Iterator[None]:
                     f"{name or 'the module'} was quantised by torch.ao, and cannot be exported: "
                     'give from_torch the float model, with precision="int8"'
                 )
-            weight: Any = layer._parameters.get("weight")
+            weight: Any = dict(layer.named_parameters(recurse=False)).get("weight")
             if not type(weight).__module__.startswith("torchao"):
                 continue
             codes, scales, group = _read(f"{name}.weight".lstrip("."), weight)
             plain = codes * scales.repeat_interleave(group, 1)[:, : codes.shape[1]]
-            undo.callback(layer._parameters.__setitem__, "weight", weight)
-            layer._parameters["weight"] = nn.Parameter(plain.to(weight.dtype), requires_grad=False)
+            undo.callback(setattr, layer, "weight", weight)
+            layer.weight = nn.Parameter(plain.to(weight.dtype), requires_grad=False)
             if type(layer).forward is nn.Linear.forward and "forward" not in vars(layer):
                 format, data = _encode(codes, scales, group)
                 layer.register_buffer(_BYTES, data)

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import itertools
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch.export import Dim
 
 import hostjit
 from hostjit._errors import ArgumentError, ProgramError
-from hostjit._torch.compat import pytree
+from hostjit._torch import compat
 from hostjit._torch.module.compiled import CompiledModule
 from hostjit._turns import Turns
 
@@ -83,7 +82,7 @@ class _Forward:
         plain = copy.copy(self._model)
         del vars(plain)["forward"]
         # The model's own call runs these around this one.
-        vars(plain).update(_forward_hooks=OrderedDict(), _forward_pre_hooks=OrderedDict())
+        compat.drop_forward_hooks(plain)
         example, shapes = {}, torch.export.ShapesCollection()
         for name, tensor in tensors.items():
             sizes = list(tensor.shape)
@@ -132,11 +131,11 @@ def _by_length(
     for start, end in itertools.pairwise(cuts):
         rows = order[start:end]
         part = {name: it[rows, : falling[start]] for name, it in tensors.items()}
-        leaves, structure = pytree.tree_flatten(compiled(**part, **others))
+        leaves, structure = compat.pytree.tree_flatten(compiled(**part, **others))
         if not all(isinstance(it, torch.Tensor) and it.shape[:1] == rows.shape for it in leaves):
             # Such as a loss, or a cache.
             return compiled(**tensors, **others)
         wholes = wholes or [it.new_zeros(batch, *it.shape[1:]) for it in leaves]
         for whole, leaf in zip(wholes, leaves, strict=True):
             whole[:, *(slice(0, it) for it in leaf.shape[1:])][rows] = leaf
-    return pytree.tree_unflatten(wholes, structure)
+    return compat.pytree.tree_unflatten(wholes, structure)
