@@ -48,7 +48,9 @@ Method choose(const Shape& shape, Isa isa) {
   if (shape.b_columns_adjoin && shape.rows <= max_band_rows) {
     return Method::bands;
   }
-  const bool is_large = std::min({shape.rows, shape.columns, shape.terms}) > max_panelled_side;
+  // OpenBLAS falls back to AVX2 on a processor that it does not know, which halves its speed.
+  const bool is_large =
+      isa < Isa::avx512 && std::min({shape.rows, shape.columns, shape.terms}) > max_panelled_side;
   return is_large && is_able(Method::blas, shape) ? Method::blas : Method::panels;
 }
 
