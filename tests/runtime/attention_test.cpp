@@ -7,14 +7,10 @@
 
 #include "runtime/cpu/attention/attend.hpp"
 #include "runtime/cpu/vector/routines.hpp"
+#include "runtime/wide.hpp"
 
 namespace hostjit::runtime::attention {
 namespace {
-
-// The widest vectors, on plain instructions.
-struct Wide {
-  static constexpr int vector_bytes = 64;
-};
 
 std::vector<void (*)(const Head&)> kernels() {
   std::vector<void (*)(const Head&)> all{attend<Wide>};

@@ -7,16 +7,12 @@
 
 #include "runtime/cpu/quantized/amx.hpp"
 #include "runtime/cpu/vector/routines.hpp"
+#include "runtime/wide.hpp"
 
 namespace hostjit::runtime::matmul {
 namespace {
 
 using Index = std::int64_t;
-
-struct Wide {
-  static constexpr int vector_bytes = 64;
-  static constexpr int registers = 32;
-};
 
 // From the pseudocode of Intel's manual.
 struct EmulatedAmx {

@@ -9,17 +9,12 @@
 
 #include "base/element.hpp"
 #include "runtime/cpu/vector/routines.hpp"
+#include "runtime/wide.hpp"
 
 namespace hostjit::runtime::matmul {
 namespace {
 
 using Index = std::int64_t;
-
-// AVX-512's vectors and registers, on plain instructions.
-struct Wide {
-  static constexpr int vector_bytes = 64;
-  static constexpr int registers = 32;
-};
 
 template <typename T>
 void check_block(void (*multiply)(const Block&), DType dtype, std::mt19937& random) {
