@@ -14,3 +14,7 @@ foreach(source mlp.cpp framework.cpp embed.c)
   add_test(NAME example_${name} COMMAND example_${name})
   set_tests_properties(example_${name} PROPERTIES ENVIRONMENT HOSTJIT_CACHE=0)
 endforeach()
+
+# It takes a saved model, so pytest runs it.
+add_executable(example_generate generate.c)
+target_link_libraries(example_generate PRIVATE hostjit::hostjit)

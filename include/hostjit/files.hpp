@@ -1,10 +1,11 @@
-// Saving a program together with data of the caller's, and checking a saved one.
+// Saving a program together with data of the caller's, checking a saved one, and caching text.
 #pragma once
 
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "hostjit/export.hpp"
 #include "hostjit/program.hpp"
@@ -26,5 +27,9 @@ HOSTJIT_API Program load(const std::filesystem::path& path, const std::string& e
                          Attachments& attachments);
 // Reads a saved program's weights through, which `load` does not, and compares their checksum.
 HOSTJIT_API void verify(const std::filesystem::path& path);
+
+// For a front end's traces: what `make` gives, or gave before for this key and this build of
+// hostjit. It is kept in the compile cache, so the key must hold all else that it depends on.
+HOSTJIT_API std::string cached(std::string_view key, const std::function<std::string()>& make);
 
 }  // namespace hostjit

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/Module.h>
 
+#include "base/philox.hpp"
 #include "jit/common/control.hpp"
 #include "jit/common/vector_math.hpp"
 
@@ -268,6 +269,27 @@ Value* shift(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* value, Val
   return builder.CreateSelect(fits, moved, integer_like(value, 0));
 }
 
+// Each word is the low half of a 64-bit lane, which is all that a widening multiplication reads.
+Value* random_bits(IRBuilder<>& builder, Value* key, Value* counter) {
+  const auto low = [&](Value* bits) { return builder.CreateAnd(bits, 0xFFFFFFFFU); };
+  const auto high = [&](Value* bits) { return builder.CreateLShr(bits, 32); };
+  Value* zero = integer_like(counter, 0);
+  std::array words{counter, high(counter), zero, zero};
+  const std::array keys{key, high(key)};
+  for (std::int64_t round = 0; round < philox::rounds; ++round) {
+    const std::array before = words;
+    for (std::size_t half = 0; half < 2; ++half) {
+      Value* product = builder.CreateMul(low(before[2 - 2 * half]),
+                                         integer_like(counter, philox::multipliers[1 - half]));
+      Value* bumped = builder.CreateAdd(keys[half], integer_like(key, round * philox::bumps[half]));
+      words[2 * half] =
+          builder.CreateXor(builder.CreateXor(high(product), before[2 * half + 1]), bumped);
+      words[2 * half + 1] = product;
+    }
+  }
+  return builder.CreateOr(builder.CreateShl(words[1], 32), low(words[0]));
+}
+
 Value* emit_real(IRBuilder<>& builder, const ElementOperation& operation, Value* left,
                  Value* right) {
   switch (operation.opcode) {
@@ -355,6 +377,8 @@ Value* emit_integer(IRBuilder<>& builder, Opcode opcode, DType dtype, Value* lef
     case Opcode::shift_left:
     case Opcode::shift_right:
       return shift(builder, opcode, dtype, left, right);
+    case Opcode::random_bits:
+      return random_bits(builder, left, right);
     case Opcode::floor:
     case Opcode::ceil:
     case Opcode::round:

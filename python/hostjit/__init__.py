@@ -12,6 +12,7 @@ from hostjit._errors import (
     ProgramError,
     RunError,
 )
+from hostjit._generation.model import LanguageModel
 from hostjit._native import CancelScope, DeviceArray, Function, to_device, trim
 from hostjit._precision import Precision, PrecisionReport, compare_precision
 
@@ -32,6 +33,7 @@ __all__ = [
     "Error",
     "FallbackWarning",
     "Function",
+    "LanguageModel",
     "PrecisionReport",
     "ProgramError",
     "RunError",
@@ -41,6 +43,7 @@ __all__ = [
     "compile",
     "counts",
     "from_torch",
+    "from_transformers",
     "load",
     "to_device",
     "trim",
@@ -135,6 +138,8 @@ def load(
     _options.add_externals(options, functions, kernels)
     name = b"" if entry is None else _options.encode("entry", entry)
     saved = _native.load(path, name, bool(verify))
+    if saved.metadata.startswith('{"format": "hostjit.from_transformers"'):
+        return LanguageModel._load(saved, options)
     if '"format": "hostjit.from_torch"' not in saved.metadata:
         return saved.compile(options, False)
     from hostjit._torch.module.compiled import load_module
@@ -166,6 +171,30 @@ def from_torch(
     from hostjit._torch.module.compiling import compile_module
 
     return compile_module(module, args, kwargs, dynamic_shapes, options)
+
+
+def from_transformers(
+    model_or_name: "torch.nn.Module | str | os.PathLike[str]",
+    *,
+    precision: Precision = "exact",
+    max_length: int | None = None,
+    threads: int | None = None,
+    device: "str | torch.device" = "cpu",
+    engine: str = "jit",
+    memory_limit: int | None = None,
+    **switches: "Unpack[_options.Switches]",
+) -> LanguageModel:
+    """Compiles a causal or encoder-decoder model, a hub name or a folder, with its token loop.
+
+    `max_length` bounds a prompt and its continuation together, and is by default the model's own
+    limit. The other keywords are those of `compile`.
+    """
+    options = _options.native_options(
+        device, engine, "auto", threads, memory_limit, precision, **switches
+    )
+    from hostjit._torch.decoders.compiling import compile_model
+
+    return compile_model(model_or_name, max_length, options)
 
 
 def accelerate(

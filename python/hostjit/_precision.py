@@ -41,7 +41,12 @@ def is_exact(text: str) -> bool:
     return all(rule.endswith("=exact") for rule in text.split(",") if rule)
 
 
-def _pattern_of(name: str) -> str:
+def for_generation(text: str) -> str:
+    """A decoder's activations have outliers, which spoil less of a small group."""
+    return re.sub(r"=int8(?=,|$)", "=int8/32", text)
+
+
+def pattern_of(name: str) -> str:
     return re.sub(r"[*?[]", r"[\g<0>]", name).replace(",", "?").replace("\\", "?")
 
 
@@ -56,7 +61,7 @@ def renamed(text: str, aliases: Mapping[str, Collection[str]], known: Collection
         if not fnmatch.filter(known, pattern):
             raise ProgramError(f"in precision, '{pattern}' matches the name of no weight")
         chosen = (weight for weight, names in aliases.items() if fnmatch.filter(names, pattern))
-        rules += [(_pattern_of(weight), precision) for weight in chosen]
+        rules += [(pattern_of(weight), precision) for weight in chosen]
     return text_of(rules)
 
 
@@ -72,7 +77,7 @@ class PrecisionReport:
 
     def keeping_exact(self, count: int) -> dict[str, str]:
         """A value for `precision` that leaves this many of the worst layers exact."""
-        worst = [_pattern_of(name) for name in list(self.layers)[:count]]
+        worst = [pattern_of(name) for name in list(self.layers)[:count]]
         rules = {pattern: it for pattern, it in rules_of(self.precision) if pattern not in worst}
         return rules | dict.fromkeys(worst, "exact")
 
@@ -99,7 +104,7 @@ def compare_precision(
     wanted = _outcome(compiled, args)
 
     def error_with(exact: Iterable[str]) -> float:
-        text = text_of([*rules, *((_pattern_of(name), "exact") for name in exact)])
+        text = text_of([*rules, *((pattern_of(name), "exact") for name in exact)])
         return float(
             np.max([0, *map(_error, _outcome(compiled._at_precision(text), args), wanted)])
         )

@@ -84,6 +84,9 @@ void define_files(nb::module_& module) {
       .def("tensors", tensors_of)
       .def("compile", compile_saved);
   module.def("save", save_with, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  module.def("cached", [](const nb::bytes& key, const nb::callable& make) {
+    return cached({key.c_str(), key.size()}, [&] { return nb::cast<std::string>(make()); });
+  });
   module.def("load", load_saved, nb::arg().none(), nb::arg(), nb::arg());
 }
 

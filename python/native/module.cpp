@@ -167,6 +167,14 @@ void define_function(nb::module_& module) {
              }
              return flags;
            })
+      .def("_parameters",
+           [](const Function& function) {
+             nb::list pairs;
+             for (const Parameter& parameter : function.executable().program().parameters()) {
+               pairs.append(nb::make_tuple(parameter.name, parameter.type));
+             }
+             return pairs;
+           })
       .def("_at_precision", &Function::at_precision)
       .def("_prefer_torch", &Function::prefer_torch)
       .def("stats", stats, "Figures of the compilation, and of this thread's last call.")

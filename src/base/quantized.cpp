@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "base/element.hpp"
 #include "base/panels.hpp"
@@ -39,16 +40,31 @@ T read(const std::byte* address) {
   return value;
 }
 
-float element_at(const Tensor& matrix, std::int64_t offset) {
-  const auto* data = static_cast<const std::byte*>(matrix.data());
-  switch (matrix.dtype()) {
-    case DType::f32:
-      return read<float>(data + offset * 4);
-    case DType::bf16:
-      return std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(data + offset * 2)} << 16U);
-    default:
-      return static_cast<float>(
-          std::get<double>(read_element(matrix.dtype(), data + offset * size_of(matrix.dtype()))));
+// Puts elements of one row, `stride` apart, into one lane.
+void read_row(DType dtype, const std::byte* data, std::int64_t stride, std::span<Floats> values,
+              std::int64_t lane) {
+  const auto fill = [&](const auto& element_at) {
+    const std::int64_t step = stride * size_of(dtype);
+    for (Floats& value : values) {
+      reinterpret_cast<float*>(&value)[lane] = element_at(std::exchange(data, data + step));
+    }
+  };
+  if (dtype == DType::f32) {
+    fill([](const std::byte* at) { return read<float>(at); });
+  } else if (dtype == DType::bf16) {
+    fill([](const std::byte* at) {
+      return std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(at)} << 16U);
+    });
+  } else if (dtype == DType::f16) {
+    // With its exponent in the low bits of an `f32`'s, it is 2^112 too small.
+    fill([](const std::byte* at) {
+      const std::uint32_t bits = read<std::uint16_t>(at);
+      const std::uint32_t size = (bits & 0x7FFFU) << 13U;
+      const float sign = (bits & 0x8000U) != 0 ? -0x1p112F : 0x1p112F;
+      return size >= 0x0F800000U ? INFINITY : std::bit_cast<float>(size) * sign;
+    });
+  } else {
+    fill([](const std::byte* at) { return static_cast<float>(read<double>(at)); });
   }
 }
 
@@ -201,10 +217,11 @@ std::optional<Tensor> encode(const Quantized& layout, const Tensor& matrix, Pane
       const auto group = std::span(values).first(std::min(layout.group, layout.padded_k() - first));
       std::ranges::fill(group, Floats{});
       for (std::int64_t row = top; row < std::min(top + lanes, layout.n); ++row) {
-        for (std::int64_t at = first; at < std::min(first + layout.group, layout.k); ++at) {
-          group[at - first][row - top] =
-              element_at(matrix, row * matrix.strides()[0] + at * matrix.strides()[1]);
-        }
+        const std::int64_t offset = row * matrix.strides()[0] + first * matrix.strides()[1];
+        read_row(matrix.dtype(),
+                 static_cast<const std::byte*>(matrix.data()) + offset * size_of(matrix.dtype()),
+                 matrix.strides()[1], group.first(std::min(layout.group, layout.k - first)),
+                 row - top);
       }
       if (!encode_group(layout.format, group, panel + layout.bytes_before(first),
                         top % Quantized::panel)) {

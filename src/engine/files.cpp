@@ -18,6 +18,7 @@
 #include "engine/saved_text.hpp"
 #include "engine/stored_tensors.hpp"
 #include "hostjit/error.hpp"
+#include "jit/cache.hpp"
 #include "jit/digest.hpp"
 #include "text/parser.hpp"
 #include "text/safetensors.hpp"
@@ -227,6 +228,10 @@ Program load(const fs::path& path, const std::string& entry, Attachments& attach
 }
 
 void verify(const fs::path& path) { load_latest(path, "", nullptr, true); }
+
+std::string cached(std::string_view key, const std::function<std::string()>& make) {
+  return jit::cached({"text", key}, [&] { return jit::Outputs{make()}; }).front();
+}
 
 void save(const Program& program, const fs::path& given_path, const Attachments& attachments) {
   const fs::path path = through_links(given_path);

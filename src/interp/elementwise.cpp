@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/philox.hpp"
 #include "interp/step.hpp"
 
 namespace hostjit::interp {
@@ -144,6 +145,19 @@ double real_result(const ir::Operation& operation, double x, double y) {
 std::int64_t wrapped(std::uint64_t bits) { return static_cast<std::int64_t>(bits); }
 std::uint64_t bits_of(std::int64_t value) { return static_cast<std::uint64_t>(value); }
 
+std::int64_t random_bits(std::uint64_t key, std::uint64_t counter) {
+  const auto low = [](std::uint64_t bits) { return static_cast<std::uint32_t>(bits); };
+  std::array<std::uint32_t, 4> words{low(counter), low(counter >> 32U), 0, 0};
+  for (std::uint32_t round = 0; round < philox::rounds; ++round) {
+    const std::uint64_t first = std::uint64_t{philox::multipliers[0]} * words[0];
+    const std::uint64_t second = std::uint64_t{philox::multipliers[1]} * words[2];
+    words = {low(second >> 32U) ^ words[1] ^ (low(key) + round * philox::bumps[0]), low(second),
+             low(first >> 32U) ^ words[3] ^ (low(key >> 32U) + round * philox::bumps[1]),
+             low(first)};
+  }
+  return wrapped(std::uint64_t{words[1]} << 32U | words[0]);
+}
+
 std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
   if (exponent < 0) {
     if (base == -1) {
@@ -216,6 +230,8 @@ std::int64_t integer_result(const ir::Operation& operation, std::int64_t x, std:
     case Opcode::shift_left:
     case Opcode::shift_right:
       return shifted(operation.opcode, x, y);
+    case Opcode::random_bits:
+      return random_bits(bits_of(x), bits_of(y));
     case Opcode::floor:
     case Opcode::ceil:
     case Opcode::round:

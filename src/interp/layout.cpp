@@ -94,9 +94,13 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   if (!std::ranges::equal(from.shape(), to.shape())) {
     throw std::logic_error("no requirement refused a copy between different shapes");
   }
+  const auto element_bytes = static_cast<std::size_t>(size_of(to.dtype()));
+  if (from.dtype() == to.dtype() && from.is_dense() && to.is_dense() && to.element_count() > 0) {
+    std::memmove(to.data(), from.data(), to.element_count() * element_bytes);
+    return;
+  }
   Cursor source(from);
   Cursor target(to);
-  const auto element_bytes = static_cast<std::size_t>(size_of(to.dtype()));
   for (std::int64_t left = to.element_count(); left > 0; --left) {
     if (from.dtype() == to.dtype()) {
       std::memcpy(target.next(), source.next(), element_bytes);

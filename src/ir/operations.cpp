@@ -106,6 +106,7 @@ std::vector<OperationInfo> make_table() {
       elementwise(O::xor_, "xor", 2, bitwise),
       {O::shift_left, "shift_left", C::elementwise, kernel, 2, 2, rules::shift},
       {O::shift_right, "shift_right", C::elementwise, kernel, 2, 2, rules::shift},
+      {O::random_bits, "random_bits", C::elementwise, expensive, 2, 2, rules::random_bits},
 
       {O::sum, "sum", C::reduction, kernel, 1, 1, rules::reduction, {dims, keepdim}},
       {O::mean, "mean", C::reduction, kernel, 1, 1, rules::reduction, {dims, keepdim}},

@@ -14,6 +14,7 @@ enum class Opcode : std::uint8_t {
   add, sub, mul, div, floordiv, rem, pow, neg, abs, exp, log, sqrt, rsqrt, tanh, erf, sigmoid, relu,
   gelu, sin, cos, maximum, minimum, eq, ne, lt, le, gt, ge, and_, or_, not_, where, cast, copy,
   floor, ceil, round, trunc, fmod, atan2, copysign, log1p, expm1, xor_, shift_left, shift_right,
+  random_bits,
   sum, mean, prod, amax, amin, argmax, softmax, cumsum, layer_norm,
   matmul, linear, quantized_linear, quantize, quantized_lookup,
   reshape, view, permute, slice, select, expand, shard, unfold, pack,

@@ -1,6 +1,7 @@
 #include "ir/rewriter.hpp"
 
 #include <stdexcept>
+#include <utility>
 
 namespace hostjit::ir {
 namespace {
@@ -110,6 +111,12 @@ const Operation& Rewriter::add(OperationSpec spec, std::string result_name) {
   return builder_.add(std::move(spec), std::move(result_name));
 }
 
+void Rewriter::map(const Value* old_value, const Value* new_value) {
+  if (std::exchange(values_[old_value->id], new_value) != nullptr) {
+    sizes_.clear();
+  }
+}
+
 const Value* Rewriter::mapped(const Value* value) {
   if (value->immediate) {
     const auto* size = std::get_if<Size>(&*value->immediate);
@@ -134,19 +141,22 @@ Size Rewriter::mapped(Size size) {
   if (size.is_constant()) {
     return size;
   }
-  return substitute(size, [&](SymbolId id) {
-    const Symbol& symbol = source_.symbol(id);
-    if (!symbol.name.empty()) {
-      return builder_.named_symbol(symbol.name);
-    }
-    const Value& value = *mapped(symbol.value);
-    if (symbol.kind == Symbol::Kind::scalar) {
-      return builder_.as_size(value);
-    }
-    return (symbol.kind == Symbol::Kind::size
-                ? value.type.shape
-                : value.type.strides)[static_cast<std::size_t>(symbol.dim)];
-  });
+  if (const auto found = sizes_.find(size); found != sizes_.end()) {
+    return found->second;
+  }
+  return sizes_[size] = substitute(size, [&](SymbolId id) {
+           const Symbol& symbol = source_.symbol(id);
+           if (!symbol.name.empty()) {
+             return builder_.named_symbol(symbol.name);
+           }
+           const Value& value = *mapped(symbol.value);
+           if (symbol.kind == Symbol::Kind::scalar) {
+             return builder_.as_size(value);
+           }
+           return (symbol.kind == Symbol::Kind::size
+                       ? value.type.shape
+                       : value.type.strides)[static_cast<std::size_t>(symbol.dim)];
+         });
 }
 
 Annotation Rewriter::mapped(const Annotation& annotation) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "ir/builder.hpp"
@@ -47,7 +48,7 @@ class Rewriter {
   Values mapped(std::span<const Value* const> values);
   Size mapped(Size size);
   Annotation mapped(const Annotation& annotation);
-  void map(const Value* old_value, const Value* new_value) { values_[old_value->id] = new_value; }
+  void map(const Value* old_value, const Value* new_value);
 
   const Function& source() const { return source_; }
   Builder& builder() { return builder_; }
@@ -56,6 +57,7 @@ class Rewriter {
   const Function& source_;
   Builder builder_;
   Values values_;
+  std::unordered_map<Size, Size, SizeHash> sizes_;  // as they have been mapped
   Location location_;
 };
 

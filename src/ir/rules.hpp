@@ -11,6 +11,7 @@ namespace rules {
 void elementwise(Inference& in);
 void gelu(Inference& in);
 void shift(Inference& in);
+void random_bits(Inference& in);
 void where(Inference& in);
 void cast(Inference& in);
 void copy(Inference& in);

@@ -41,7 +41,8 @@ void attention(Inference& in) {
   std::vector<Size> shape(batch_of(queries).begin(), batch_of(queries).end());
   for (const std::size_t position : {1U, 2U}) {
     const Type& other = in.tensor(position);
-    if (other.dtype != queries.dtype || other.rank() != queries.rank()) {
+    const bool widens = queries.dtype == DType::f32 && is_half(other.dtype);
+    if ((other.dtype != queries.dtype && !widens) || other.rank() != queries.rank()) {
       in.refuse("equal dtypes and ranks", in.describe(0, position));
     }
     shape = in.broadcast(shape, batch_of(other), [&] {

@@ -186,6 +186,13 @@ void shift(Inference& in) {
   elementwise(in);
 }
 
+void random_bits(Inference& in) {
+  if (in.operand(0).type.dtype != DType::i64 || in.operand(1).type.dtype != DType::i64) {
+    in.refuse("a key and a counter of i64", describe_operands(in));
+  }
+  elementwise(in);
+}
+
 void where(Inference& in) {
   if (in.operand(0).type.dtype != DType::boolean) {
     in.refuse("a condition of bool", in.describe(0));

@@ -43,6 +43,14 @@ class Decomposer : public Rewriter {
       copy(operation, std::move(spec));
     } else if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
+    } else if (target_.gpu && operation.opcode == Opcode::attention) {
+      OperationSpec spec = spec_of(operation);
+      const DType dtype = spec.operands.front()->type.dtype;
+      for (const Value*& matrix : std::span(spec.operands).subspan(1, 2)) {
+        matrix = matrix->type.dtype == dtype ? matrix
+                                             : value({Opcode::cast, {matrix}, {{"dtype", dtype}}});
+      }
+      copy(operation, std::move(spec));
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&

@@ -33,7 +33,8 @@ FunctionPtr split_streams(const ir::Function& function, const Target& target);
 // Folds constants, and drops identities, repeats and unused operations.
 FunctionPtr simplify(const ir::Function& function, const Target& target);
 FunctionPtr drop_unused(const ir::Function& function);
-// Lets `attention` read keys and values whose heads the program repeats, with no copy.
+// Lets attention read keys and values that the program repeats or widens, with no copy.
+bool is_over_heads(const ir::Operation& operation);
 FunctionPtr share_heads(const ir::Function& function);
 // Lets a matmul by a constant read the windows of an image with no copy. Null if there is none.
 FunctionPtr read_windows(const ir::Function& function, const Target& target);

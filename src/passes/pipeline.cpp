@@ -37,10 +37,6 @@ bool is_scope(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::alloca_scope;
 }
 
-bool is_attention(const ir::Operation& operation) {
-  return operation.opcode == ir::Opcode::attention;
-}
-
 bool is_constant(const ir::Operation& operation) { return operation.weight != nullptr; }
 
 bool is_matmul(const ir::Operation& operation) {
@@ -74,7 +70,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"start-collectives", anywhere<start_collectives>, needed, ir::is_collective},
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
-    {"share-heads", anywhere<share_heads>, optional, is_attention},
+    {"share-heads", anywhere<share_heads>, optional, is_over_heads},
     {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
     {"write-in-place", anywhere<write_in_place>, optional, is_write},
     // Known strides settle which reshapes are views.

@@ -24,8 +24,10 @@ std::vector<PrecisionRule> precision_rules(std::string_view text) {
     const std::string given = trimmed(part.substr(sign + 1));
     std::string name = given;
     std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    rules.push_back(
-        {sign == std::string::npos ? "*" : trimmed(part.substr(0, sign)), format_named(name)});
+    const bool is_fine = name == "int8/32";
+    rules.push_back({sign == std::string::npos ? "*" : trimmed(part.substr(0, sign)),
+                     is_fine ? Format::int8 : format_named(name),
+                     is_fine ? Quantized::subgroup : Quantized::default_group});
     if (!rules.back().format && name != "exact") {
       throw ProgramError(fmt::format("precision must be one of exact, {}, but is '{}'",
                                      fmt::join(format_names, ", "), given));

@@ -40,7 +40,23 @@ struct Use {
   bool is_lookup;
   bool is_transposed;
   Quantized layout;
+  bool is_lowered = false;
 };
+
+// The 16-bit tensor that this one is a cast of, or else itself.
+const Value* unwidened(const Value* value) {
+  const bool is_widened = value->is(Opcode::cast) && value->type.dtype == DType::f32 &&
+                          is_half(value->producer->operands.front()->type.dtype);
+  return is_widened ? value->producer->operands.front() : value;
+}
+
+// Whether it is made of constants that are widened or joined, which costs less than the result.
+bool is_assembled(const Value* value) {
+  const auto is_constant = [](const Value* each) { return each->is(Opcode::constant); };
+  const Value* narrow = unwidened(value);
+  return narrow->is(Opcode::concat) ? std::ranges::all_of(narrow->producer->operands, is_constant)
+                                    : narrow != value && is_constant(narrow);
+}
 
 std::vector<Use> find_uses(const Function& function) {
   const analysis::Aliases aliases(function);
@@ -118,6 +134,23 @@ Tensor held_once(const Tensor& bytes) {
   return {DType::u8, bytes.data(), bytes.shape(), {}, held};
 }
 
+// Equal for matrices that are one weight, or the same weights joined.
+using Identity = std::vector<const void*>;
+
+Identity identity_of(const Value& matrix) {
+  if (matrix.is(Opcode::constant)) {
+    return {matrix.producer->weight.get()};
+  }
+  if (!matrix.is(Opcode::concat) || matrix.producer->dims.front() != 0 || !is_assembled(&matrix)) {
+    return {&matrix};
+  }
+  Identity parts;
+  for (const Value* part : matrix.producer->operands) {
+    parts.push_back(part->producer->weight.get());
+  }
+  return parts;
+}
+
 class Quantizer : public Rewriter {
  public:
   Quantizer(const Function& source, std::span<const Use> uses) : Rewriter(source) {
@@ -138,10 +171,15 @@ class Quantizer : public Rewriter {
                     "precision cannot lower an operation that is fused already");
     }
     const Use& use = found->second;
-    const Value* bytes =
-        add({.opcode = Opcode::constant, .weight = encoded(use)}, use.matrix->name).result();
     OperationSpec last = spec_of(operation);
-    last.operands = {use.is_lookup ? look_up(use, bytes, last) : multiply(use, bytes, last)};
+    if (use.is_lowered) {
+      const Value* bytes =
+          add({.opcode = Opcode::constant, .weight = encoded(use)}, use.matrix->name).result();
+      last.operands = {use.is_lookup ? look_up(use, bytes, last) : multiply(use, bytes, last)};
+    } else {
+      last.operands[use.is_lookup ? 0 : 1] = assembled(use);
+      last.operands = {value({last.opcode, last.operands, last.attributes})};
+    }
     last.opcode = Opcode::cast;
     last.attributes = {{"dtype", operation.made_type().dtype}};
     copy(operation, std::move(last));
@@ -155,9 +193,16 @@ class Quantizer : public Rewriter {
   }
 
   static std::vector<Attribute> attributes_of(const Use& use) {
-    return {{"format", std::string(name_of(use.layout.format))},
-            {"shape", std::vector<Size>{use.layout.n, use.layout.k}},
-            {"weight", name_of_weight(*use.origin)}};
+    return with_group(use, {{"format", std::string(name_of(use.layout.format))},
+                            {"shape", std::vector<Size>{use.layout.n, use.layout.k}},
+                            {"weight", name_of_weight(*use.origin)}});
+  }
+
+  static std::vector<Attribute> with_group(const Use& use, std::vector<Attribute> attributes) {
+    if (use.layout.group != Quantized::default_group) {
+      attributes.push_back({"group", Size(use.layout.group)});
+    }
+    return attributes;
   }
 
   const Value* multiply(const Use& use, const Value* bytes, const OperationSpec& spec) {
@@ -169,10 +214,10 @@ class Quantizer : public Rewriter {
     }
     // Both kinds of codes take the same rows.
     const Format format = use.layout.format == Format::bf16 ? Format::bf16 : Format::int8;
-    const Value* rows =
-        value({Opcode::quantize,
-               {input},
-               {{"format", std::string(name_of(format))}, {"size", Size(use.layout.k)}}});
+    const Value* rows = value({Opcode::quantize,
+                               {input},
+                               with_group(use, {{"format", std::string(name_of(format))},
+                                                {"size", Size(use.layout.k)}})});
     const Value* sums = value({Opcode::quantized_linear, {rows, bytes}, attributes_of(use)});
     return spec.operands.size() > 2 ? value({Opcode::add, {sums, spec.operands[2]}}) : sums;
   }
@@ -203,6 +248,28 @@ class Quantizer : public Rewriter {
     return known.at(&value);
   }
 
+  const Value* assembled(const Use& use) {
+    const Value* matrix = unwidened(use.matrix);
+    if (matrix->is(Opcode::constant)) {
+      return mapped(matrix);
+    }
+    std::shared_ptr<const Weight>& weight = joined_[identity_of(*matrix)];
+    if (weight == nullptr) {
+      std::map<const Value*, Datum> known;
+      weight = std::make_shared<Weight>(std::get<Tensor>(evaluated(*matrix, known)), "",
+                                        derived_name(use, "joined"));
+    }
+    return add({.opcode = Opcode::constant, .weight = weight}, matrix->name).result();
+  }
+
+  // Text names a weight only if its reader could find it.
+  static std::string derived_name(const Use& use, std::string_view kind) {
+    const Weight& origin = *use.origin->weight;
+    return origin.file().empty() && !origin.name().empty()
+               ? fmt::format("{}.{}", origin.name(), kind)
+               : "";
+  }
+
   std::shared_ptr<const Weight> encoded(const Use& use) {
     // A tied table may come as it is, and transposed.
     const Value* matrix = use.matrix;
@@ -211,33 +278,28 @@ class Quantizer : public Rewriter {
       const Size first = matrix->producer->get<std::vector<Size>>("dims").front();
       is_transposed = is_transposed != (first == 1 || first == -1);
     }
-    const void* identity = matrix;
-    identity = matrix->is(Opcode::constant) ? matrix->producer->weight.get() : identity;
-    std::shared_ptr<const Weight>& weight = encoded_[{identity, is_transposed}];
+    matrix = unwidened(matrix);
+    std::shared_ptr<const Weight>& weight = encoded_[{identity_of(*matrix), is_transposed}];
     if (weight == nullptr) {
       std::map<const Value*, Datum> known;
       const auto& elements = std::get<Tensor>(evaluated(*matrix, known));
       const std::optional<Tensor> bytes = encode(
           use.layout, is_transposed ? interp::permuted(elements, interp::Shape{1, 0}) : elements,
           memory_);
-      const std::string name = name_of_weight(*use.origin);
       if (!bytes) {
         source().fail(use.operation->location,
-                      fmt::format("the weight \"{}\" holds NaN or infinity, which {} cannot", name,
-                                  name_of(use.layout.format)));
+                      fmt::format("the weight \"{}\" holds NaN or infinity, which {} cannot",
+                                  name_of_weight(*use.origin), name_of(use.layout.format)));
       }
-      // Text names a weight only if its reader could find it.
-      const bool is_named =
-          use.origin->weight->file().empty() && !use.origin->weight->name().empty();
-      weight = std::make_shared<Weight>(
-          held_once(*bytes), "",
-          is_named ? fmt::format("{}.{}", name, name_of(use.layout.format)) : "");
+      weight = std::make_shared<Weight>(held_once(*bytes), "",
+                                        derived_name(use, name_of(use.layout.format)));
     }
     return weight;
   }
 
   std::map<const Operation*, Use> uses_;
-  std::map<std::pair<const void*, bool>, std::shared_ptr<const Weight>> encoded_;
+  std::map<std::pair<Identity, bool>, std::shared_ptr<const Weight>> encoded_;
+  std::map<Identity, std::shared_ptr<const Weight>> joined_;
   PanelMemory memory_;
 };
 
@@ -301,7 +363,8 @@ std::set<const Weight*> sensitive_weights(std::span<const Use> uses) {
 
 FunctionPtr quantize(const Function& function, std::string_view precision) {
   const std::vector<PrecisionRule> rules = precision_rules(precision);
-  if (rules.size() == 1 && rules.front().pattern == "*" && !rules.front().format) {
+  if (rules.size() == 1 && rules.front().pattern == "*" && !rules.front().format &&
+      std::ranges::none_of(function.values(), [](const Value& it) { return is_assembled(&it); })) {
     return nullptr;
   }
   check_rules(function, rules);
@@ -315,9 +378,11 @@ FunctionPtr quantize(const Function& function, std::string_view precision) {
       const bool is_spared = format == Format::int4 && rule->pattern == "*" &&
                              sensitive.contains(use.origin->weight.get());
       use.layout.format = is_spared ? Format::int8 : *format;
-      if (shrinks(use.layout)) {
-        chosen.push_back(use);
-      }
+      use.layout.group = rule->group;
+      use.is_lowered = shrinks(use.layout);
+    }
+    if (use.is_lowered || (is_assembled(use.matrix) && !use.operation->is_grouped())) {
+      chosen.push_back(use);
     }
   }
   return chosen.empty() ? nullptr : drop_unused(*Quantizer(*plain, chosen).run());

@@ -1,5 +1,6 @@
-// Models with grouped queries often repeat each head of their keys and values, which copies the
-// whole cache for every token. This lets `attention` read the heads where they lie.
+// Models with grouped queries often repeat each head of their keys and values, and a 16-bit cache
+// is widened. Either copies the whole cache for every token. This lets attention read it where it
+// lies.
 #include <algorithm>
 
 #include "analysis/aliases.hpp"
@@ -23,6 +24,14 @@ std::vector<Size> with_heads(std::vector<Size> shape, std::span<const Size> head
   return shape;
 }
 
+std::vector<Size> transposition(int rank) {
+  std::vector<Size> dims(rank);
+  for (int dim = 0; dim < rank; ++dim) {
+    dims[dim] = dim < rank - 2 ? dim : 2 * rank - 3 - dim;
+  }
+  return dims;
+}
+
 class HeadSharer : public Rewriter {
  public:
   explicit HeadSharer(const Function& source) : Rewriter(source), aliases_(source) {}
@@ -31,31 +40,100 @@ class HeadSharer : public Rewriter {
 
  private:
   void rewrite(const Operation& operation) override {
-    const bool may_share = operation.opcode == Opcode::attention && operation.outs.empty();
-    const Value* keys = may_share ? spread_of(operation, 1) : nullptr;
-    const Value* values = keys != nullptr ? spread_of(operation, 2) : nullptr;
-    if (values == nullptr ||
-        !std::ranges::equal(heads_and_repeats(*keys), heads_and_repeats(*values))) {
+    if (!is_over_heads(operation) || !operation.outs.empty() || operation.is_grouped()) {
       copy(operation);
+    } else if (operation.opcode == Opcode::attention) {
+      attention(operation);
+    } else {
+      matmul(operation);
+    }
+  }
+
+  // Attention that is written out multiplies by the transposed keys, and by the values.
+  void matmul(const Operation& operation) {
+    OperationSpec spec = spec_of(operation);
+    const Value* right = operation.operands[1];
+    const bool is_transposed =
+        right->is(Opcode::permute) &&
+        right->producer->get<std::vector<Size>>("dims") == transposition(right->type.rank());
+    const Value* spread =
+        spread_of(is_transposed ? right->producer->operands.front() : right, operation);
+    if (spread == nullptr) {
+      spec.operands[1] = unwidened(*right, operation);
+      copy(operation, std::move(spec));
       return;
     }
+    spec.operands = {in_groups(*operation.operands[0], *spread), unwidened(*spread, operation)};
+    if (is_transposed) {
+      spec.operands[1] =
+          add({Opcode::permute, {spec.operands[1]}, {{"dims", transposition(spread->type.rank())}}})
+              .result();
+    }
+    add_in_groups(operation, std::move(spec));
+  }
+
+  void attention(const Operation& operation) {
     OperationSpec spec = spec_of(operation);
-    spec.annotations.clear();
+    const Value* keys = spread_of(operation.operands[1], operation);
+    const Value* values = keys != nullptr ? spread_of(operation.operands[2], operation) : nullptr;
+    if (values == nullptr ||
+        !std::ranges::equal(heads_and_repeats(*keys), heads_and_repeats(*values))) {
+      spec.operands[1] = unwidened(*operation.operands[1], operation);
+      spec.operands[2] = unwidened(*operation.operands[2], operation);
+      copy(operation, std::move(spec));
+      return;
+    }
     spec.operands[0] = in_groups(*operation.operands[0], *keys);
-    spec.operands[1] = mapped(keys);
-    spec.operands[2] = mapped(values);
+    spec.operands[1] = unwidened(*keys, operation);
+    spec.operands[2] = unwidened(*values, operation);
     if (spec.operands.size() > 3) {
       spec.operands[3] = in_groups(*operation.operands[3], *keys);
     }
+    add_in_groups(operation, std::move(spec));
+  }
+
+  void add_in_groups(const Operation& operation, OperationSpec spec) {
+    spec.annotations.clear();
     const Value* grouped = add(std::move(spec)).result();
     map(operation.result(),
         viewed(grouped, operation.result()->type.shape, operation.result()->name));
     has_shared_ = true;
   }
 
+  // If it is a view of a 16-bit tensor that was cast to `f32`, the same view of that tensor.
+  const Value* unwidened(const Value& matrix, const Operation& attention) {
+    std::vector<const Operation*> views;
+    const Value* base = &matrix;
+    for (; base->producer != nullptr && base->producer->category() == Category::view &&
+           base->producer->proved_view;
+         base = base->producer->operands.front()) {
+      views.push_back(base->producer);
+    }
+    const Value* narrow = base->is(Opcode::cast) ? base->producer->operands.front() : nullptr;
+    if (narrow == nullptr || base->type.dtype != DType::f32 || !is_half(narrow->type.dtype) ||
+        attention.made_type().dtype != DType::f32 || base->block != attention.parent ||
+        aliases_.is_changed(*base) ||
+        aliases_.is_changed_between(*narrow, *base->producer, attention)) {
+      return mapped(&matrix);
+    }
+    narrow = mapped(narrow);
+    for (auto view = views.rbegin(); view != views.rend(); ++view) {
+      OperationSpec spec = spec_of(**view);
+      spec.opcode = spec.opcode == Opcode::view ? Opcode::reshape : spec.opcode;
+      spec.operands = {narrow};
+      for (std::optional<Annotation>& annotation : spec.annotations) {
+        if (annotation) {
+          annotation->dtype = narrow->type.dtype;
+        }
+      }
+      narrow = add(std::move(spec)).result();
+    }
+    has_shared_ = true;
+    return narrow;
+  }
+
   // The `expand` of which an operand is the heads and their repeats in one dimension, if it is one.
-  const Value* spread_of(const Operation& attention, std::size_t position) const {
-    const Value* merged = attention.operands[position];
+  const Value* spread_of(const Value* merged, const Operation& attention) const {
     if ((!merged->is(Opcode::reshape) && !merged->is(Opcode::view)) ||
         merged->type.shape.size() < heads_from_end ||
         merged->type.rank() >= static_cast<int>(max_rank)) {
@@ -104,6 +182,13 @@ class HeadSharer : public Rewriter {
 };
 
 }  // namespace
+
+bool is_over_heads(const Operation& operation) {
+  return operation.opcode == Opcode::attention ||
+         (operation.opcode == Opcode::matmul &&
+          operation.operands[1]->type.shape.size() > heads_from_end &&
+          operation.operands[0]->type.rank() == operation.operands[1]->type.rank());
+}
 
 FunctionPtr share_heads(const Function& function) {
   HeadSharer sharer(function);

@@ -18,7 +18,7 @@ namespace {
 
 using namespace ir;
 
-// A folded tensor has at most this many elements, or as many as an operand that it replaces.
+// A folded tensor has at most this many elements, or as many as the operands that it replaces.
 constexpr std::int64_t small_constant = 1024;
 // The interpreter is slow at matmuls of more elements than this.
 constexpr std::int64_t largest_folded_factor = 1 << 14;
@@ -226,7 +226,8 @@ class Simplifier : public Rewriter {
         return nullptr;
       }
       operands.push_back(*known);
-      largest = std::max(largest, operand->type.element_count().constant().value_or(0));
+      const std::int64_t count = operand->type.element_count().constant().value_or(0);
+      largest = spec.opcode == Opcode::concat ? largest + count : std::max(largest, count);
     }
     if (type.element_count().constant() > largest ||
         ((operation.category() == Category::matrix || operation.opcode == Opcode::attention) &&

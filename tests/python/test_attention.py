@@ -178,3 +178,13 @@ def test_one_head_that_is_expanded_to_one_still_broadcasts():
     q, k = torch.randn(2, 4, 3, 8), torch.randn(2, 1, 5, 8)
     every = k.expand(2, 4, 5, 8)
     torch.testing.assert_close(hostjit.compile(text)(q, k), attend(q, every, every))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_f32_queries_read_a_16_bit_cache(engine, dtype):
+    cases = []
+    for queries, group, width in product((1, 2, 40), (1, 3, 5), (64, 48, 7)):
+        q = operands(queries, 1, width, 1, batch=(2, group))[0]
+        _, k, v = operands(1, 150, width, width, dtype, (2, 1))
+        cases += [case(q, k, v, random(torch.bool, 2, group, 1, 150))]
+    check(engine, cases, symbolic=True)

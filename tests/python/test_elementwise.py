@@ -184,3 +184,26 @@ def test_an_integer_divisor_of_zero_is_an_error(engine, name):
     with pytest.raises(hostjit.RunError, match="zero"):
         function(torch.arange(39, -1, -1, dtype=torch.int32))
     assert function(torch.ones(40, dtype=torch.int32)).sum() == (40 if name == "floordiv" else 0)
+
+
+def test_random_bits_are_philox(engine):
+    def philox(key, counter):
+        words, mask = [counter & 0xFFFFFFFF, counter >> 32 & 0xFFFFFFFF, 0, 0], 0xFFFFFFFF
+        for round in range(10):
+            a, b = 0xD2511F53 * words[0], 0xCD9E8D57 * words[2]
+            low, high = key + round * 0x9E3779B9, (key >> 32) + round * 0xBB67AE85
+            words = [
+                (b >> 32 ^ words[1] ^ low) & mask,
+                b & mask,
+                (a >> 32 ^ words[3] ^ high) & mask,
+                a & mask,
+            ]
+        return ((words[1] << 32 | words[0]) + 2**63) % 2**64 - 2**63
+
+    # The first of Random123's known answers.
+    assert philox(0, 0) % 2**64 == 0xE169C58D_6627E8D5
+    numbers = special_values(torch.int64)
+    expected = torch.tensor(
+        [[philox(key, it) for it in numbers.tolist()] for key in numbers.tolist()]
+    )
+    check(engine, [Case("random_bits({}, {})", (numbers[:, None], numbers), expected)])

@@ -1,11 +1,9 @@
 """Hugging Face's models as people call them, in small configurations with random weights."""
 
 import copy
-import importlib.util
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -145,23 +143,3 @@ def test_a_saved_model_loads_in_a_process_that_has_imported_nothing(tmp_path):
         "assert out.past_key_values.get_seq_length() == 4"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "model.hir"], check=True)
-
-
-def test_the_whole_loop_of_generation_is_one_call():
-    path = Path(__file__).parents[2] / "examples" / "generate.py"
-    spec = importlib.util.spec_from_file_location("generate", path)
-    example = sys.modules["generate"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(example)
-    model, lengths = language_model(num_hidden_layers=2), set()
-    # An end-of-text token that this model does produce.
-    end = int(example.generate_eagerly(model, torch.tensor([7]), 12)[5])
-    model.config.eos_token_id = model.generation_config.eos_token_id = end
-    with counting() as counts:
-        generate = example.compile_generator(model, 12)
-        for prompt in [*(tokens(1, length)[0] for length in (52, 2, 9, 20)), torch.tensor([7])]:
-            generate(prompt)
-            assert_close(result := generate(prompt), example.generate_eagerly(model, prompt, 12))
-            assert generate.stats()["allocations"] == 0
-            lengths.add(len(result))
-    assert len(lengths) > 1
-    assert counts == {"compilations": 1, "native_calls": 10, "fallbacks": 0}

@@ -161,3 +161,22 @@ def test_a_module_that_format_1_saved_loads(engine):
         result = module(torch.ones(calls, 6), scale=torch.full((20,), 2.0))
         close(result["y"], np.ones((calls, 6)) @ TABLE.T * 2)
         assert result["calls"] == calls
+
+
+def test_joined_and_widened_weights_are_held_once_and_narrow(engine):
+    text = """func @f(%x: f32[B, 96], %ids: i64[B]) {
+      %a = constant(name="a")
+      %b = constant(name="b")
+      %both = concat(%a, %b)
+      %wide = cast(%both, dtype=f32)
+      %y = linear(%x, %wide)
+      %rows = index_select(%wide, %ids)
+      return %y, %rows
+    }"""
+    a, b = RANDOM.normal(size=(2, 64, 96)).astype(np.float16)
+    function = hostjit.compile(text, weights={"a": a, "b": b}, engine=engine)
+    x, whole = RANDOM.normal(size=(2, 96)).astype(np.float32), np.vstack([a, b]).astype(np.float32)
+    y, rows = function(x, np.array([3, 100]))
+    np.testing.assert_allclose(y, x @ whole.T, atol=1e-4)
+    np.testing.assert_array_equal(rows, whole[[3, 100]], strict=True)
+    assert function.stats()["weight_bytes"] == a.nbytes + b.nbytes

@@ -45,6 +45,9 @@ def viewed(node: Node) -> Node | None:
         operands = node.all_input_nodes
     else:
         return None
+    if "is_view" in node.meta:
+        # The recorder says so, since the storages of its examples mean nothing.
+        return operands[0] if operands and node.meta["is_view"] else None
     memory = _memory(node)
     if memory is None:
         return None

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch._ops import OperatorBase as OperatorBase
     from torch._ops import OpOverload as OpOverload
     from torch.utils import _pytree
+    from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
     pytree = _pytree
 
@@ -59,6 +60,10 @@ NAMES = {
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
     "unset_fake_temporarily": "torch._subclasses.fake_tensor:unset_fake_temporarily",
     "detect_fake_mode": "torch._guards:detect_fake_mode",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "disable_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "DependsOnData": f"{_SHAPES}:GuardOnDataDependentSymNode",
+    "in_kernel": "torch._subclasses.fake_tensor:in_kernel_invocation_manager",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
     "PropagateUnbackedSymInts": f"{_SHAPES}:PropagateUnbackedSymInts",
     "ShapeEnv": f"{_SHAPES}:ShapeEnv",
@@ -133,6 +138,8 @@ buffers_of = _attribute("_buffers")
 parameters_of = _attribute("_parameters")
 forward_hooks_of = _attribute("_forward_hooks")
 forward_pre_hooks_of = _attribute("_forward_pre_hooks")
+# Of Transformers' `GenerationConfig`.
+generation_defaults = _attribute("_get_default_generation_params")
 _current_level = _attribute("_current_level")
 
 

@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,17 @@ _SIZE_QUERIES = {
 }
 
 
+@dataclass(frozen=True)
+class Own:
+    """The target of a node that is no operation of PyTorch's. It is its own conversion."""
+
+    conversion: Callable[..., Any]
+    has_effect: bool = False
+
+    def __call__(self, *args: Any) -> Any:
+        return self.conversion(*args)
+
+
 def is_arithmetic(node: Node) -> bool:
     """Whether the node picks one of several results, or its traced expression says all about it."""
     if node.target is operator.getitem or str(node.target) in _SIZE_QUERIES:
@@ -31,14 +43,21 @@ def is_arithmetic(node: Node) -> bool:
 
 def live_operations(graph: Graph) -> list[Node]:
     """In order, the calls that a result or an effect depends on."""
-    live: set[Node] = set()
+    return needed_for(graph, [it for it in graph.nodes if it.op == "output" or has_effect(it)])
+
+
+def needed_for(graph: Graph, wanted: Iterable[Node]) -> list[Node]:
+    """In order, the calls among these nodes and those that they depend on."""
+    live = set(wanted)
     for node in reversed(graph.nodes):
-        if node.op == "output" or _has_effect(node) or not live.isdisjoint(node.users):
+        if not live.isdisjoint(node.users):
             live.add(node)
     return [node for node in graph.nodes if node.op == "call_function" and node in live]
 
 
-def _has_effect(node: Node) -> bool:
+def has_effect(node: Node) -> bool:
+    if isinstance(node.target, Own):
+        return node.target.has_effect
     if isinstance(node.target, compat.OpOverload):
         schema = compat.schema(node.target)
         if node.target.namespace == "_c10d_functional":

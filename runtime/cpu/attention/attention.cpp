@@ -38,7 +38,8 @@ class Problem {
     }
     batch_rank_ = *words++;
     batch_ = words;
-    blocks_ = width == 0 ? 0 : (queries + queries_per_item - 1) / queries_per_item;
+    group_lone_queries();
+    blocks_ = width == 0 ? 0 : (first_.queries.rows + queries_per_item - 1) / queries_per_item;
   }
 
   std::int64_t items() const {
@@ -77,6 +78,20 @@ class Problem {
   }
 
  private:
+  // As `kernel::Attention` does where it knows that there is one query.
+  void group_lone_queries() {
+    const std::int64_t* last = batch_rank_ > 0 ? dimension(batch_rank_ - 1) : nullptr;
+    if (first_.queries.rows != 1 || first_.causal || last == nullptr || last[2] != 0 ||
+        last[3] != 0) {
+      return;
+    }
+    --batch_rank_;
+    for (const std::size_t each : {0U, 3U, 4U}) {
+      (first_.*matrices[each]).rows = last[0];
+      (first_.*matrices[each]).row_stride = last[1 + each];
+    }
+  }
+
   const std::int64_t* dimension(std::int64_t dim) const {
     return batch_ + dim * (1 + std::ssize(matrices));
   }

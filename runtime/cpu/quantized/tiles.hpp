@@ -42,6 +42,8 @@ class QuantizedTiles {
   // So few rows wait for memory, which is quickest in several long streams.
   static constexpr int thin_rows = 2;
   static constexpr int thin_panels = 4 / per_panel;
+  // They ask this many bytes ahead, since the processor's own prefetching stops at each page.
+  static constexpr std::int64_t thin_lead = 2048;
   static constexpr Quantized unpacked{.group = Quantized::subgroup};
 
  public:
@@ -244,6 +246,9 @@ class QuantizedTiles {
           for (int step = 0; step < 8; ++step, at += 4) {
 #pragma GCC unroll 8
             for (int vector = 0; vector < Vectors; ++vector) {
+              if (step % 2 == 0 && vector % per_panel == 0) {
+                __builtin_prefetch(place_of(b, vector, stride) + thin_lead);
+              }
               codes[vector] =
                   levels[vector].codes(read<Bits>(place_of(b, vector, stride)) >> step % 2 * 4);
             }
@@ -258,6 +263,9 @@ class QuantizedTiles {
           }
 #pragma GCC unroll 8
           for (int vector = 0; vector < Vectors; ++vector) {
+            if (Rows <= thin_rows && vector % per_panel == 0) {
+              __builtin_prefetch(place_of(b, vector, stride) + thin_lead);
+            }
             codes[vector] = read<Bits>(place_of(b, vector, stride));
           }
           add_step(sums, rows, at, codes);

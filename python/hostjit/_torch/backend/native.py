@@ -21,13 +21,14 @@ def compile_text(
     weights: Mapping[str, torch.Tensor],
     options: _native.Options,
     store: _native.Weights | None = None,
+    prefers_torch: bool = True,
 ) -> _native.Function:
     """`store` has the other weights, and gets these."""
     # AOTAutograd calls its compilers with fake tensors switched on.
     with compat.unset_fake_temporarily():
         on_host = {name: aligned(it.detach().resolve_neg().cpu()) for name, it in weights.items()}
     arrays, store = _options.encode_weights(on_host), store or _native.Weights()
-    function = _native.compile(text.encode(), b"", arrays, store, options, True)
+    function = _native.compile(text.encode(), b"", arrays, store, options, prefers_torch)
     totals.compilations += 1
     return function
 

@@ -7,7 +7,7 @@ settles, such as `if x.shape[0] == 1`. Its graph is then wrong for a batch of 1.
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FrameType
 from typing import Any
 
@@ -32,8 +32,7 @@ def watch(module: torch.nn.Module) -> Iterator[list[sympy.Basic]]:
         size: Any = next((it for it in numbers if isinstance(it, torch.SymInt)), None)
         if size is not None and size.node.shape_env not in heard:
             heard.append(size.node.shape_env)
-            stack.enter_context(_listening(size.node.shape_env, conditions, tested))
-            _check_hearing(size, conditions)
+            stack.enter_context(listening(size, conditions, tested))
 
     with contextlib.ExitStack() as stack:
         tested = stack.enter_context(_watch_regions())
@@ -41,6 +40,20 @@ def watch(module: torch.nn.Module) -> Iterator[list[sympy.Basic]]:
             module.register_forward_pre_hook(attach, prepend=True, with_kwargs=True)
         )
         yield conditions
+
+
+@contextlib.contextmanager
+def listening(
+    size: torch.SymInt,
+    conditions: list[sympy.Basic],
+    tested: Collection[int] = (),
+    only_python: bool = False,
+) -> Iterator[None]:
+    """Meanwhile adds each condition that held of this size, or of another of its trace. With
+    `only_python`, not those that PyTorch's C++ asks for the model, as in `contiguous()`."""
+    with _listening(size.node.shape_env, conditions, tested, only_python):
+        _check_hearing(size, conditions)
+        yield
 
 
 @contextlib.contextmanager
@@ -67,14 +80,16 @@ def _watch_regions() -> Iterator[set[int]]:
 
 
 def _listening(
-    shape_env: Any, conditions: list[sympy.Basic], tested: set[int]
+    shape_env: Any, conditions: list[sympy.Basic], tested: Collection[int], only_python: bool
 ) -> contextlib.AbstractContextManager[None]:
     """The shape environment belongs to this one trace, so nothing else is affected."""
 
     def evaluate_and_record(evaluate: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = evaluate(node, *args, **kwargs)
         frame = _caller(inspect.currentframe()) if node.pytype is bool else None
-        if frame is None:
+        if frame is None or (
+            only_python and not _is_asked_by_python(inspect.currentframe(), frame)
+        ):
             return outcome
         if frame.f_code.co_name != "guard" or "__name__" in frame.f_globals:
             is_needed = _is_branch_of_model(frame, node.expr)
@@ -114,6 +129,12 @@ def _caller(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
+def _is_asked_by_python(frame: FrameType | None, caller: FrameType) -> bool:
+    while frame is not None and frame.f_back is not caller:
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") == "torch"
+
+
 def _is_branch_of_model(frame: FrameType, test: sympy.Basic) -> bool:
     """PyTorch's own tests choose among layouts and equal algorithms, which changes no result."""
     is_pytorch = frame.f_globals.get("__name__", "").startswith("torch.")
@@ -122,9 +143,10 @@ def _is_branch_of_model(frame: FrameType, test: sympy.Basic) -> bool:
 
 def _is_moot_test_for_causality(frame: FrameType, test: sympy.Basic) -> bool:
     """Transformers computes `q_length > 1 and attention_mask is None and is_causal`, from the left.
-    Where the rest is false, as in every encoder, the length decides nothing."""
+    Where the rest is false, as in every encoder, the length decides nothing. Nor does it where it
+    only chooses how a lone query shares its keys."""
     if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
         return False
     known = frame.f_locals
     is_moot = known.get("attention_mask") is not None or known.get("is_causal") is False
-    return is_moot and isinstance(test, sympy.StrictGreaterThan) and test.rhs == 1
+    return is_moot and isinstance(test, sympy.StrictGreaterThan | sympy.Eq) and test.rhs == 1

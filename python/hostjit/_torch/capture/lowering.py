@@ -40,7 +40,7 @@ def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
         _without_onednn(),
         corrections.applied(),
     ):
-        module: GraphModule = compat.make_fx(function, _in_place_forms() | decompositions())(
+        module: GraphModule = compat.make_fx(function, in_place_forms() | decompositions())(
             *examples
         )
     _forget_changes_of_shape(module.graph)
@@ -70,7 +70,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def _may_decompose(operation: compat.OpOverload) -> bool:
     # A random operation runs in PyTorch as it is, so that a seed gives eager's numbers.
-    return not (is_converted(operation) or graph.is_random(operation) or _twin_of(operation))
+    return not (is_converted(operation) or graph.is_random(operation) or twin_of(operation))
 
 
 @contextlib.contextmanager
@@ -109,14 +109,14 @@ def _find(name: str) -> compat.OpOverload | None:
 
 
 @functools.cache
-def _in_place_forms() -> dict[Any, Callable[..., Any]]:
+def in_place_forms() -> dict[Any, Callable[..., Any]]:
     forms: dict[Any, Callable[..., Any]] = {}
     for name in compat.all_operator_names():
         packet, _, overload = name.removeprefix("aten::").partition(".")
         if not name.startswith("aten::") or not (packet.endswith("_") or "out" in overload):
             continue
         operation = _find(name.removeprefix("aten::"))
-        twin = operation and _twin_of(operation)
+        twin = operation and twin_of(operation)
         if operation and twin and torch.Tag.inplace_view not in operation.tags:
             forms[operation] = functools.partial(_compute_then_store, twin)
     return forms
@@ -132,7 +132,7 @@ def _compute_then_store(twin: compat.OpOverload, *args: Any, out: Any = None, **
 
 
 @functools.cache
-def _twin_of(operation: compat.OpOverload) -> compat.OpOverload | None:
+def twin_of(operation: compat.OpOverload) -> compat.OpOverload | None:
     """The pure operation whose result this one writes to its first operand, or to `out`."""
     arguments = compat.schema(operation).arguments
     written = [it for it in arguments if it.alias_info is not None and it.alias_info.is_write]
@@ -166,7 +166,7 @@ def _forget_changes_of_shape(body: torch.fx.Graph) -> None:
             isinstance(node.target, compat.OpOverload)
             and torch.Tag.inplace_view in node.target.tags
         ):
-            twin = _twin_of(node.target)
+            twin = twin_of(node.target)
             is_temporary = aliasing.written_tensor(node.args[0]).op == "call_function"
             if twin is not None and twin.is_view and is_temporary:
                 node.target = twin

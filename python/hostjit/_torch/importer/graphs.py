@@ -171,6 +171,8 @@ class Importer:
     def apply_conversion(self, node: Node, types: Any) -> Any:
         if isinstance(node.target, compat.HigherOrderOperator):
             return self.write_region(node, types)
+        if isinstance(node.target, graph.Own):
+            return node.target(self.ir, types, *map_arg(node.args, self.read))
         name = str(node.target)
         if name not in CONVERSIONS and name not in BUILT_IN:
             raise Unsupported

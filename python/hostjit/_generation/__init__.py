@@ -1,0 +1,1 @@
+"""Generating tokens with a compiled language model. Nothing here imports PyTorch."""
