@@ -105,6 +105,7 @@ struct Session {
     define("hostjit_matmul", runtime::hostjit_matmul);
     define("hostjit_quantize", runtime::hostjit_quantize);
     define("hostjit_quantized_lookup", runtime::hostjit_quantized_lookup);
+    define("hostjit_lapack", runtime::hostjit_lapack);
     define("hostjit_argsort", runtime::hostjit_argsort);
     define("hostjit_attention", runtime::hostjit_attention);
     define("hostjit_arena", runtime::hostjit_arena);

@@ -73,6 +73,22 @@ struct QuantizedRows {
   const std::int64_t* indices;
 };
 
+// Row-major batches of `n` x `n` matrices, and of right sides with `columns` each.
+struct Lapack {
+  enum Routine : std::int64_t { lu, cholesky, solve_triangular };  // NOLINT(performance-enum-size)
+
+  Routine routine;
+  std::int64_t is_f64;
+  std::int64_t is_upper;
+  std::int64_t is_unit;
+  std::int64_t count;
+  std::int64_t n;
+  std::int64_t columns;
+  void* result;
+  const void* matrices;
+  const void* sides;
+};
+
 // Work of fewer units than this stays on the calling thread. A unit is about one f32 addition on
 // one element in cache, 0.1 ns. Fork and join measured 1.3 us; two threads win from 50,000 units.
 inline constexpr std::int64_t min_parallel_work = 1 << 16;
@@ -140,6 +156,9 @@ std::int32_t hostjit_matmul(Context* context, const Matmul* matmul, Epilogue epi
 // `KernelStatus`.
 std::int32_t hostjit_quantize(Context* context, const QuantizedRows* rows);
 std::int32_t hostjit_quantized_lookup(Context* context, const QuantizedRows* rows);
+
+// Returns a `KernelStatus`.
+std::int32_t hostjit_lapack(Context* context, const Lapack* problem);
 
 // `arguments` is the numbers of queries and of keys; the widths of a key and of a value; whether it
 // is causal; whether it has a scale, and its bits; for each of the queries, keys, values, mask and

@@ -112,6 +112,28 @@ void call_quantized_rows(Emitter& emitter, const ir::Operation& operation) {
   }
 }
 
+void call_lapack(Emitter& emitter, const ir::Operation& operation) {
+  using runtime::Lapack;
+  const ir::Type& sides = operation.operands.back()->type;
+  const Lapack::Routine routine = operation.opcode == ir::Opcode::lu ? Lapack::lu
+                                  : operation.opcode == ir::Opcode::cholesky
+                                      ? Lapack::cholesky
+                                      : Lapack::solve_triangular;
+  const Words words{emitter.integer(routine),
+                    emitter.integer(sides.dtype == DType::f64 ? 1 : 0),
+                    emitter.integer(operation.get<bool>("upper") ? 1 : 0),
+                    emitter.integer(operation.get<bool>("unit") ? 1 : 0),
+                    emitter.size(ir::product(std::span(sides.shape).first(sides.rank() - 2))),
+                    emitter.size(*(sides.shape.end() - 2)),
+                    emitter.size(sides.shape.back()),
+                    emitter.data(*operation.outs.front()),
+                    emitter.data(*operation.operands.front()),
+                    emitter.data(*operation.operands.back())};
+  llvm::Value* status = emitter.call("hostjit_lapack", emitter.builder().getInt32Ty(),
+                                     {emitter.context(), emitter.argument_block(words)});
+  emitter.fail_if(emitter.builder().CreateIsNotNull(status), "out of memory for LAPACK");
+}
+
 ViewStrides find_view_strides(Emitter& emitter, const ir::Type& from, std::span<const Size> shape) {
   llvm::IRBuilder<>& builder = emitter.builder();
   Words words;

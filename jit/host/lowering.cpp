@@ -13,6 +13,7 @@
 #include "jit/host/launches.hpp"
 #include "jit/host/observation.hpp"
 #include "jit/host/sort.hpp"
+#include "jit/host/unrolling.hpp"
 #include "jit/scalar_code.hpp"
 
 namespace hostjit::jit {
@@ -66,6 +67,7 @@ class Lowering {
         interface_(interface),
         emitter_(function, module, interface),
         buffers_(emitter_),
+        unroller_(emitter_),
         stack_(emitter_, buffers_, alloca_lowering),
         control_(emitter_, stack_, [this](const ir::Block& block) { lower(block); }) {
     interface.kernel_names.resize(function.operations().size());
@@ -154,8 +156,11 @@ class Lowering {
 
   void lower(const ir::Block& block) {
     Operations rest = std::span(block.operations).first(block.operations.size() - 1);
-    const bool split =
-        !rest.empty() && rest.back()->end_id - rest.front()->id > operations_per_part;
+    // Registers cannot be passed from part to part.
+    const bool is_unrolled = !gpu_ && unroller_.plan(block);
+    scalar_loops_ += is_unrolled ? 1 : 0;
+    const bool split = !is_unrolled && !rest.empty() &&
+                       rest.back()->end_id - rest.front()->id > operations_per_part;
     while (!rest.empty()) {
       const auto end = std::ranges::find_if(rest, [&](const ir::Operation* each) {
         return !split || adds_to_scope(*each) ||
@@ -165,6 +170,7 @@ class Lowering {
       count > 1 ? lower_as_part(rest.first(count)) : lower(*rest.front());
       rest = rest.subspan(count);
     }
+    unroller_.settle(block.terminator());
     check(block.terminator());
   }
 
@@ -189,6 +195,9 @@ class Lowering {
 
   void lower(const ir::Operation& operation) {
     check(operation);
+    if (!unroller_.takes(operation)) {
+      unroller_.settle(operation);
+    }
     if (!ordered_.empty() && &operation == ordered_.front()) {
       llvm::Value* status =
           emitter_.call("hostjit_await_turn", builder().getInt32Ty(), {emitter_.context()});
@@ -198,6 +207,9 @@ class Lowering {
       observe_start(emitter_, operation);
     }
     dispatch(operation);
+    if (unroller_.takes(operation) && (interface_.is_observed || !ordered_.empty())) {
+      unroller_.settle(operation);
+    }
     if (interface_.is_observed &&
         !(gpu_ && gpu_->epilogue() != nullptr && operation.opcode == Opcode::matmul)) {
       observe_end(emitter_, operation);
@@ -240,6 +252,9 @@ class Lowering {
     if (gpu_) {
       return gpu_->compute(operation);
     }
+    if (unroller_.takes(operation)) {
+      return unroller_.compute(operation);
+    }
     if (std::exchange(may_have_worked_long_, may_be_long(operation))) {
       poll_after_long_work(emitter_, operation);
     }
@@ -249,6 +264,9 @@ class Lowering {
     }
     if (operation.opcode == Opcode::quantize || operation.opcode == Opcode::quantized_lookup) {
       return call_quantized_rows(emitter_, operation);
+    }
+    if (is_lapack(operation.opcode)) {
+      return call_lapack(emitter_, operation);
     }
     if (operation.opcode == Opcode::argsort) {
       call_argsort(emitter_, operation);
@@ -393,6 +411,7 @@ class Lowering {
   Interface& interface_;
   Emitter emitter_;
   Buffers buffers_;
+  Unroller unroller_;
   Stack stack_;
   ControlFlow control_;
   std::optional<Launches> gpu_;

@@ -10,9 +10,11 @@ from hostjit._errors import (
     Error,
     FallbackWarning,
     ProgramError,
+    RetraceWarning,
     RunError,
 )
 from hostjit._generation.model import LanguageModel
+from hostjit._loops import cond, scan, while_loop
 from hostjit._native import CancelScope, DeviceArray, Function, to_device, trim
 from hostjit._precision import Precision, PrecisionReport, compare_precision
 
@@ -36,17 +38,22 @@ __all__ = [
     "LanguageModel",
     "PrecisionReport",
     "ProgramError",
+    "RetraceWarning",
     "RunError",
     "Weights",
     "accelerate",
     "compare_precision",
     "compile",
+    "cond",
     "counts",
     "from_torch",
     "from_transformers",
+    "jit",
     "load",
+    "scan",
     "to_device",
     "trim",
+    "while_loop",
 ]
 __version__ = _native.version()
 _Owner = _typing.TypeVar("_Owner")
@@ -195,6 +202,37 @@ def from_transformers(
     from hostjit._torch.decoders.compiling import compile_model
 
     return compile_model(model_or_name, max_length, options)
+
+
+def jit(
+    function: "Callable[..., Any] | None" = None,
+    /,
+    *,
+    dynamic: bool | None = None,
+    engine: str = "jit",
+    threads: int | None = None,
+    memory_limit: int | None = None,
+    **switches: "Unpack[_options.Switches]",
+) -> "Any":
+    """Makes each call of a PyTorch function one native call, with its backward pass and its
+    optimizer. What it captures is read and written in place.
+
+    With `dynamic=True` one trace serves all sizes of the arguments, and all values of their Python
+    numbers. By default those become dynamic once they have changed. The other keywords are those of
+    `compile`.
+    """
+    options = _options.native_options("cpu", engine, "auto", threads, memory_limit, **switches)
+    if dynamic not in (None, False, True):
+        raise ProgramError(f"dynamic must be True, False or None, but is {dynamic!r}")
+
+    def decorate(function: "Callable[..., Any]") -> "Any":
+        if not callable(function):
+            raise ProgramError(f"jit takes a function, not a {type(function).__name__}")
+        from hostjit._torch.jit.function import JitFunction
+
+        return JitFunction(function, dynamic, options)
+
+    return decorate if function is None else decorate(function)
 
 
 def accelerate(

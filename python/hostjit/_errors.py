@@ -35,3 +35,9 @@ class FallbackWarning(UserWarning):
     """The `torch.compile` backend leaves an operation to PyTorch."""
 
     __module__ = "hostjit"
+
+
+class RetraceWarning(UserWarning):
+    """A `jit` function is traced again and again."""
+
+    __module__ = "hostjit"

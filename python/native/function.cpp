@@ -210,10 +210,14 @@ Datum Function::read_argument(const Parameter& parameter, nb::handle value, Orig
 }
 
 void Function::note_writes(std::span<const Origin> origins) {
+  std::optional<nb::list> written;
   for (std::size_t index = 0; index < origins.size(); ++index) {
     if (parameters_[index].is_inout && origins[index].is_torch) {
-      reader_.torch()->note_write(origins[index].keeper);
+      (written ? *written : written.emplace()).append(origins[index].keeper);
     }
+  }
+  if (written) {
+    reader_.torch()->note_writes(*written);
   }
 }
 

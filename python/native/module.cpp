@@ -12,6 +12,7 @@
 #include "external_functions.hpp"
 #include "files.hpp"
 #include "function.hpp"
+#include "guards.hpp"
 #include "hostjit/inspect.hpp"
 #include "numpy_values.hpp"
 
@@ -201,6 +202,7 @@ NB_MODULE(_native, module) {
   define_shortcut(module);
   define_communicators(module);
   define_files(module);
+  define_guards(module);
   define_cancel_scope(module);
   define_device_arrays(module);
   define_weights(module);

@@ -153,6 +153,6 @@ nb::object Torch::adopt(const Tensor& tensor, nb::object keeper) const {
   return nb::steal(static_cast<PyObject*>(object));
 }
 
-void Torch::note_write(nb::handle value) const { increment_version_(nb::make_tuple(value)); }
+void Torch::note_writes(const nb::list& values) const { increment_version_(values); }
 
 }  // namespace hostjit::python

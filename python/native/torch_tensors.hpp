@@ -27,8 +27,8 @@ class Torch {
   // For tensors of one dtype in one block. They get one storage and one version counter, so
   // autograd notices a write to one when it has saved another.
   std::vector<nb::object> to_aliases(std::span<const Tensor> tensors) const;
-  // Lets autograd notice that a tensor which it saved has been written to.
-  void note_write(nb::handle value) const;
+  // Lets autograd notice that tensors which it saved have been written to.
+  void note_writes(const nb::list& values) const;
 
  private:
   explicit Torch(nb::handle module, nb::object tensor_type);

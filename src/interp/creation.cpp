@@ -185,6 +185,10 @@ Tensor perform_creation(const Step& step) {
       return index(step);
     case ir::Opcode::attention:
       return perform_attention(step);
+    case ir::Opcode::lu:
+    case ir::Opcode::cholesky:
+    case ir::Opcode::solve_triangular:
+      return perform_lapack(step);
     case ir::Opcode::index_put:
       return index_put(step);
     case ir::Opcode::argsort:

@@ -59,6 +59,7 @@ Tensor perform_row(const Step& step);
 Tensor perform_matrix(const Step& step);
 Tensor perform_quantized(const Step& step);
 Tensor perform_attention(const Step& step);
+Tensor perform_lapack(const Step& step);
 Tensor perform_creation(const Step& step);
 Tensor perform_view(const Step& step);
 Tensor perform_argsort(const Step& step);

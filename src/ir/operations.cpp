@@ -234,6 +234,17 @@ std::vector<OperationInfo> make_table() {
        rules::argsort,
        {dim, {"descending", K::boolean}, {"count", K::size}}},
 
+      {O::lu, "lu", C::creation, routine, 1, 1, rules::factorization},
+      {O::cholesky, "cholesky", C::creation, routine, 1, 1, rules::factorization},
+      {O::solve_triangular,
+       "solve_triangular",
+       C::creation,
+       routine,
+       2,
+       2,
+       rules::solve_triangular,
+       {{"upper", K::boolean}, {"unit", K::boolean}}},
+
       {O::all_reduce,
        "all_reduce",
        C::creation,

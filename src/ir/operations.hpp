@@ -19,6 +19,7 @@ enum class Opcode : std::uint8_t {
   matmul, linear, quantized_linear, quantize, quantized_lookup,
   reshape, view, permute, slice, select, expand, shard, unfold, pack,
   full, arange, concat, index_select, index, index_put, argsort, attention,
+  lu, cholesky, solve_triangular,
   all_reduce, all_gather, reduce_scatter, broadcast, rank, world_size,
   size, item, load, viewable,
   constant, alloc, alloca, retain, dealloc, store, scatter, assert_, call, launch,
@@ -98,6 +99,9 @@ struct OperationInfo {
 
 std::span<const OperationInfo> all_operations();
 const OperationInfo& info(Opcode opcode);
+constexpr bool is_lapack(Opcode opcode) {
+  return opcode == Opcode::lu || opcode == Opcode::cholesky || opcode == Opcode::solve_triangular;
+}
 std::optional<Opcode> opcode_named(std::string_view name);
 
 }  // namespace hostjit::ir

@@ -37,6 +37,10 @@ void quantized_lookup(Inference& in);
 // rules_attention.cpp
 void attention(Inference& in);
 
+// rules_lapack.cpp
+void factorization(Inference& in);
+void solve_triangular(Inference& in);
+
 // rules_addressing.cpp
 void reshape(Inference& in);
 void viewable(Inference& in);

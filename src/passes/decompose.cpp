@@ -24,6 +24,27 @@ std::vector<Size> first_dims(int count) {
   return dims;
 }
 
+// The tiles of a matmul would be mostly empty, and a generated loop is several times as quick. One
+// that is smaller still is left for the host code to unroll.
+bool is_slight(const Operation& matmul) {
+  constexpr std::int64_t least_products = 320;
+  constexpr std::int64_t most_products = 16384;
+  constexpr std::int64_t few_columns = 4;
+  const Type& left = matmul.operands[0]->type;
+  const Type& right = matmul.operands[1]->type;
+  const Size results = matmul.made_type().element_count();
+  const std::int64_t count = results.constant().value_or(most_products + 1);
+  const std::int64_t terms = left.shape.back().constant().value_or(0);
+  if (count > most_products || terms > most_products || count * terms <= least_products ||
+      count * terms > most_products || is_half(left.dtype) || right.dtype != left.dtype ||
+      analysis::without_views(*matmul.operands[1]).is(Opcode::constant) ||
+      matmul.get<bool>("flatten")) {
+    return false;
+  }
+  const Size columns = right.rank() == 1 ? 1 : right.shape[analysis::column_dim(matmul)];
+  return provably_at_most(columns, few_columns) || (results == columns && count < 16);
+}
+
 class Decomposer : public Rewriter {
  public:
   Decomposer(const Function& source, const Target& target)
@@ -32,8 +53,8 @@ class Decomposer : public Rewriter {
  private:
   void rewrite(const Operation& operation) override {
     const bool grouped = operation.is_grouped() && !must_dissolve(*operation.parent->parent);
-    if (is_quantized(operation)) {
-      quantized(operation);
+    if (is_quantized(operation) || is_lapack(operation.opcode)) {
+      row_major(operation);
     } else if (must_dissolve(operation)) {
       dissolve(operation);
     } else if (target_.gpu && operation.opcode == Opcode::alloca &&
@@ -55,7 +76,7 @@ class Decomposer : public Rewriter {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
                (target_.gpu || !analysis::is_kernel_operation(operation) ||
-                analysis::is_elementary(operation)) &&
+                analysis::is_elementary(operation) || is_slight(operation)) &&
                !grouped) {
       replace(operation, matmul(operation));
     } else {
@@ -99,10 +120,12 @@ class Decomposer : public Rewriter {
   }
 
   // The runtime reads and writes them row-major.
-  void quantized(const Operation& operation) {
+  void row_major(const Operation& operation) {
     if (target_.gpu) {
-      source().fail(operation.location, "the precision " + operation.get<std::string>("format") +
-                                            " runs only on the CPU");
+      const std::string what = is_quantized(operation)
+                                   ? "the precision " + operation.get<std::string>("format")
+                                   : std::string(operation.info().name);
+      source().fail(operation.location, what + " runs only on the CPU");
     }
     OperationSpec spec = spec_of(operation);
     for (const Value*& operand : spec.operands) {
@@ -184,7 +207,8 @@ class Decomposer : public Rewriter {
   OperationSpec matmul(const Operation& operation) {
     Values operands = mapped(operation.operands);
     const DType dtype = operands.front()->type.dtype;
-    const bool is_elementary = analysis::is_elementary(operation);
+    const bool is_elementary =
+        analysis::is_elementary(operation) || (!target_.gpu && is_slight(operation));
     const bool by_kernel = is_float(dtype) && !is_elementary && !target_.gpu;
     const bool by_blas = is_float(dtype) && !is_elementary && target_.gpu;
     const Type& factor = operands[1]->type;

@@ -15,11 +15,14 @@ using namespace ir;
 
 // Bounds the size of a kernel, and with it the time to compile one.
 constexpr std::size_t max_group_size = 48;
+constexpr std::uint32_t max_stores = 8;
 
 struct Group {
   analysis::Domain domain;
   std::deque<const Operation*> members;
   std::deque<const Operation*> stored;
+  Values outs;             // if the last has a destination, one for each that is stored
+  bool is_closed = false;  // a later store has moved ahead of it
 
   const Operation& last() const { return *members.back(); }
 };
@@ -34,7 +37,7 @@ class Fuser : public Rewriter {
       if (analysis::is_kernel_operation(*operation) && !by_library && !operation->is_grouped() &&
           !join(*operation)) {
         group_of_[operation->id] = &groups_.emplace_back(
-            Group{analysis::Domain(*operation), {&*operation}, {&*operation}});
+            Group{analysis::Domain(*operation), {&*operation}, {&*operation}, operation->outs});
       }
     }
   }
@@ -56,13 +59,15 @@ class Fuser : public Rewriter {
                                return run_time(user);
                              })->id];
     if (group == nullptr || group->last().parent != operation.parent ||
-        group->members.size() >= max_group_size) {
+        group->members.size() >= max_group_size || group->is_closed) {
       return false;
     }
     const bool stored = std::ranges::any_of(
         users, [&](const Operation* user) { return group_of_[user->id] != group; });
-    const Values& outs = group->last().outs;
-    bool blocked = !outs.empty() && (stored || outs.front() == operation.result());
+    const Values& outs = group->outs;
+    const Operation* store = stored && !outs.empty() ? later_store(users, *group) : nullptr;
+    bool blocked = (stored && !outs.empty() && store == nullptr) ||
+                   std::ranges::count(outs, operation.result()) > 0;
     analysis::for_each_read(operation, [&](const Value& read) {
       blocked = blocked || aliases_.is_changed_between(read, operation, group->last());
     });
@@ -73,8 +78,45 @@ class Fuser : public Rewriter {
     if (stored) {
       group->stored.push_front(&operation);
     }
+    if (store != nullptr) {
+      group->outs.insert(group->outs.begin(), store->outs.front());
+      for (std::uint32_t id = group->last().id; id < store->id; ++id) {
+        group_of_[id]->is_closed = group_of_[id] != group;
+      }
+      group_of_[store->id] = group;
+    }
     group_of_[operation.id] = group;
     return true;
+  }
+
+  // The one user outside a group that has a destination, if it is a `copy` that the group can make
+  // too: only other such copies lie between. So an optimizer updates a parameter and its moments in
+  // one kernel.
+  const Operation* later_store(std::span<const Operation* const> users, const Group& group) const {
+    const Operation* store = users.back();
+    const Operation& last = group.last();
+    const auto is_store = [&](const Operation& each) {
+      return each.opcode == Opcode::copy && !each.outs.empty() && each.parent == last.parent &&
+             group_of_[each.id] != nullptr;
+    };
+    if (!is_store(*store) || store->id < last.id || store->id - last.id > max_stores ||
+        group_of_[store->id]->members.size() > 1 || !store->requirements.empty() ||
+        store->operands[0] != &aliases_.root(*store->operands[0]) ||
+        store->made_type().shape != last.made_type().shape ||
+        store->outs[0] == store->operands[0] ||
+        std::ranges::any_of(users.first(users.size() - 1),
+                            [&](const Operation* user) { return group_of_[user->id] != &group; })) {
+      return nullptr;
+    }
+    for (std::uint32_t id = last.id; id < store->id; ++id) {
+      const Operation& other = source().operations()[id];
+      if (!is_store(other) || (group_of_[id] != &group && group_of_[id]->members.size() > 1) ||
+          aliases_.may_overlap(*other.outs[0], *store->outs[0]) ||
+          aliases_.may_overlap(*other.operands[0], *store->outs[0])) {
+        return nullptr;
+      }
+    }
+    return store;
   }
 
   void rewrite(const Operation& operation) override {
@@ -88,8 +130,7 @@ class Fuser : public Rewriter {
 
   void add_group(const Group& group) {
     const Location location = group.last().location;
-    builder().begin(
-        {.opcode = Opcode::fused, .outs = mapped(group.last().outs), .location = location});
+    builder().begin({.opcode = Opcode::fused, .outs = mapped(group.outs), .location = location});
     builder().begin_block();
     Values yielded;
     std::vector<std::string> names;

@@ -99,8 +99,10 @@ std::vector<Use> find_uses(const Function& function) {
       for (const Value* operand : operation.operands) {
         const Known each = operand->is_tensor() ? known[operand->id] : Known();
         is_known = is_known && (each.origin != nullptr || interp::literal(*operand));
-        result = {size_of_weight(each) > size_of_weight(result) ? each.origin : result.origin,
-                  std::max(result.depth, each.depth + 1)};
+        const bool names_it = operation.opcode == Opcode::concat
+                                  ? result.origin == nullptr
+                                  : size_of_weight(each) > size_of_weight(result);
+        result = {names_it ? each.origin : result.origin, std::max(result.depth, each.depth + 1)};
       }
       known[operation.result()->id] = is_known && result.depth <= max_derivation ? result : Known();
     }
@@ -257,17 +259,15 @@ class Quantizer : public Rewriter {
     if (weight == nullptr) {
       std::map<const Value*, Datum> known;
       weight = std::make_shared<Weight>(std::get<Tensor>(evaluated(*matrix, known)), "",
-                                        derived_name(use, "joined"));
+                                        derived_name(use, ""));
     }
     return add({.opcode = Opcode::constant, .weight = weight}, matrix->name).result();
   }
 
   // Text names a weight only if its reader could find it.
-  static std::string derived_name(const Use& use, std::string_view kind) {
+  static std::string derived_name(const Use& use, const std::string& ending) {
     const Weight& origin = *use.origin->weight;
-    return origin.file().empty() && !origin.name().empty()
-               ? fmt::format("{}.{}", origin.name(), kind)
-               : "";
+    return origin.file().empty() && !origin.name().empty() ? origin.name() + ending : "";
   }
 
   std::shared_ptr<const Weight> encoded(const Use& use) {
@@ -291,8 +291,8 @@ class Quantizer : public Rewriter {
                       fmt::format("the weight \"{}\" holds NaN or infinity, which {} cannot",
                                   name_of_weight(*use.origin), name_of(use.layout.format)));
       }
-      weight = std::make_shared<Weight>(held_once(*bytes), "",
-                                        derived_name(use, name_of(use.layout.format)));
+      weight = std::make_shared<Weight>(
+          held_once(*bytes), "", derived_name(use, fmt::format(".{}", name_of(use.layout.format))));
     }
     return weight;
   }

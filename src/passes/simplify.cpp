@@ -230,7 +230,8 @@ class Simplifier : public Rewriter {
       largest = spec.opcode == Opcode::concat ? largest + count : std::max(largest, count);
     }
     if (type.element_count().constant() > largest ||
-        ((operation.category() == Category::matrix || operation.opcode == Opcode::attention) &&
+        ((operation.category() == Category::matrix || operation.opcode == Opcode::attention ||
+          is_lapack(operation.opcode)) &&
          largest > largest_folded_factor)) {
       return nullptr;
     }

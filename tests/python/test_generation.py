@@ -303,3 +303,43 @@ def test_chat():
         )
     assert chat.stdout == "".join(f"{it['content']}\n" for it in turns[1::2])
     assert chat.stderr.count("tokens/s") == 2
+
+
+def test_the_kept_cache_after_padding_on_the_right(compiled, model):
+    settings = {"max_new_tokens": 6, "eos_token_id": None}
+    ids = compiled.generate(torch.tensor([[5, 6, 7, 8, 0]]), **settings)
+    assert torch.equal(compiled.generate(ids, **settings), model.generate(ids, **settings))
+
+
+def test_a_mask_is_inferred_as_transformers_does(pair):
+    ids = prompts([9, 3], on_left=not pair[1].config.is_encoder_decoder)[0]
+    assert torch.equal(*(it.generate(ids, max_new_tokens=8) for it in pair))
+
+
+def test_a_pad_outside_the_vocabulary(compiled):
+    ids, mask = prompts([4, 4, 4])
+    usual, odd = (
+        compiled.generate(ids, mask, eos_token_id=ENDS, pad_token_id=it) for it in (96, -1)
+    )
+    assert (odd == -1).any()
+    assert torch.equal(odd.where(odd != -1, 96), usual)
+
+
+def test_beams_that_never_end(compiled, model):
+    few = {"num_return_sequences": 3, "suppress_tokens": list(range(2, 99)), "max_new_tokens": 1}
+    assert_same_tokens(compiled, model, [3], num_beams=3, **few)
+    with pytest.raises(hostjit.RunError, match="no beam ended"):
+        compiled.generate([[5]], num_beams=2, length_penalty=-9.0, min_new_tokens=20)
+    both = {"num_return_sequences": 2, "eos_token_id": None, "max_new_tokens": 1}
+    assert_same_tokens(compiled, model, [3], num_beams=3, do_sample=True, top_k=1, **both)
+
+
+def test_a_saved_model_is_lowered_by_the_models_names(model, saved):
+    ids, precision = (
+        prompts([5])[0],
+        {"*": "int4", "lm_head.*": "exact", "*.mlp.*_proj.weight": "int8"},
+    )
+    expected = hostjit.from_transformers(model, precision=precision).logits(ids)
+    assert torch.equal(hostjit.load(saved, precision=precision).logits(ids), expected)
+    with pytest.raises(hostjit.ProgramError, match=r"k_proj.* were saved as one matrix"):
+        hostjit.load(saved, precision={"*.k_proj.*": "int8"})

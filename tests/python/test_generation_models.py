@@ -155,6 +155,13 @@ def test_the_cached_trace_follows_the_code_and_the_configuration(tmp_path, monke
     assert traced_anew(other)
     monkeypatch.setattr(transformers.models.llama.modeling_llama, "rotate_half", lambda x: x)
     assert traced_anew(tiny("llama"))
+    monkeypatch.setattr(torch.nn.functional, "silu", lambda x, inplace=False: x.tanh())
+    assert traced_anew(tiny("llama"))
+    for scales in [(1.0,), (2.0,)]:
+        mlp = transformers.models.llama.modeling_llama.LlamaMLP
+        monkeypatch.setattr(mlp, "scales", scales, raising=False)
+        monkeypatch.setattr(mlp, "forward", lambda self, x: x * self.scales[0])
+        assert traced_anew(tiny("llama"))
 
 
 @pytest.mark.parametrize(

@@ -15,15 +15,17 @@ from hostjit._turns import Turns
 
 _DTYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 _MOST_IDLE = 8
-# Room for more tokens than this is reserved only for a call that may need it.
-_ROOM = 8192
+# Linux's MAP_NORESERVE, which Python names only from 3.13 on.
+_NO_RESERVE = 0x4000
+# A cache has room for this many tokens, over all its rows, or for twice what its first call needs.
+_ROOM = 2**17
 
 
 def reserve(shape: Sequence[int], dtype: str, device: str) -> Any:
     """NumPy would ask for huge pages, of which a head's first token would take a whole one."""
     size = math.prod(shape) * np.dtype(_DTYPES[dtype]).itemsize
     try:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     except (OSError, OverflowError) as error:
         raise RunError(f"there is no room for a KV cache of {size} bytes: {error}") from None
     with contextlib.suppress(OSError):
@@ -84,7 +86,7 @@ class Caches:
             cache = max(fitting, key=lambda it: it.reusable(ids, mask), default=None)
             # A new one takes the place of an old one, so there are no more than callers at once.
             self._idle = [it for it in self._idle if it is not cache] if cache else self._idle[1:]
-        room = max(2 * length, _ROOM if self._device == "cpu" else 0)
+        room = max(2 * length, _ROOM // len(ids) if self._device == "cpu" else 0)
         cache = cache or self.new(len(ids), min(room, self._sizes.max_length))
         try:
             yield cache

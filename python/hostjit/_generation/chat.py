@@ -82,6 +82,8 @@ def _load(options: argparse.Namespace) -> tuple[LanguageModel, Any]:
         transformers.logging.disable_progress_bar()
         keywords = {"threads": options.threads, "precision": options.precision}
         if Path(options.model).is_file():
+            if options.max_length is not None:
+                raise ProgramError("a saved model has its max_length already")
             begin("compiling")
             model = hostjit.load(options.model, options.device, **keywords)
             if not isinstance(model, LanguageModel):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import fnmatch
 import json
 import os
 import sys
@@ -32,10 +33,36 @@ class Description:
     # What the generation config sets, and what each setting is when it is off.
     config: dict[str, Any]
     neutral: dict[str, Any]
+    # All the model's names of tensors; and for each weight of the program, those of its parts.
+    names: list[str]
+    weights: dict[str, list[list[str]]]
+
+    def rules(self, precision: str) -> str:
+        """In terms of the saved weights, from rules by the model's own names."""
+        rules = [it.rpartition("=") for it in precision.split(",") if it]
+        if all(pattern == "*" for pattern, _, _ in rules):
+            return precision
+        for pattern, _, _ in rules:
+            if not fnmatch.filter(self.names, pattern):
+                raise ProgramError(f"in precision, '{pattern}' matches the name of no weight")
+
+        def rule_for(names: list[str]) -> tuple[str, str]:
+            return next(
+                (it[::2] for it in rules[::-1] if fnmatch.filter(names, it[0])), ("*", "exact")
+            )
+
+        chosen = [it[::2] for it in rules if it[0] == "*"]
+        for weight, parts in self.weights.items():
+            if len({rule_for(it)[1] for it in parts}) > 1:
+                joined = " and ".join(it[0] for it in parts)
+                raise ProgramError(f"{joined} were saved as one matrix, and so take one precision")
+            if (rule := rule_for(parts[0]))[0] != "*":
+                chosen.append((_precision.pattern_of(weight), rule[1]))
+        return _precision.text_of(chosen)
 
     def text(self) -> str:
         fields = {"format": FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
-        return json.dumps(fields, default=repr)
+        return json.dumps(fields, default=_plain)
 
     @staticmethod
     def of(text: str) -> "Description":
@@ -65,7 +92,7 @@ class LanguageModel:
     @classmethod
     def _load(cls, saved: _native.Saved, options: _native.Options) -> "LanguageModel":
         description = Description.of(saved.metadata)
-        options.precision = _precision.for_generation(options.precision)
+        options.precision = _precision.for_generation(description.rules(options.precision))
         return cls(saved.compile(options, False), description, options.device)
 
     @property
@@ -104,6 +131,8 @@ class LanguageModel:
         start = None if self._sizes.memory is None else Settings({}, self._starts(), {})
         arguments = self._inputs(ids, mask, decoder_input_ids, start, 1)
         rows, length = arguments["input_ids"].shape
+        if length > self._sizes.readable:
+            raise ArgumentError(f"the model's code holds only for {self._sizes.readable} tokens")
         return _like(input_ids, self._call(arguments, self._caches.new(rows, length).array)[1])
 
     def clear_cache(self) -> None:
@@ -132,11 +161,8 @@ class LanguageModel:
         if streams and settings.beams > 1:
             raise ArgumentError("a beam search knows its tokens only at its end: it cannot stream")
         ids, mask = self._prompt(input_ids, attention_mask)
-        if (
-            attention_mask is None
-            and settings.pad is not None
-            and settings.pad not in settings.ends
-        ):
+        is_inferred = attention_mask is None and self._sizes.memory is None
+        if is_inferred and settings.pad is not None and settings.pad not in settings.ends:
             mask = ids != settings.pad
         if settings.beams == 1 and settings.sequences > 1:
             ids, mask = (it.repeat(settings.sequences, axis=0) for it in (ids, mask))
@@ -151,8 +177,6 @@ class LanguageModel:
         arguments = self._inputs(ids, mask, decoder_ids, settings, settings.beams)
         length = arguments["input_ids"].shape[1]
         arguments |= settings.arguments(length, self.max_length, self._sizes.vocabulary)
-        if len(ids) > 1 and len(settings.ends) and settings.beams == 1:
-            check_ids("pad_token_id", np.array([settings.pad]), self._description.input_vocabulary)
         return arguments | {"steps": int(streams)}
 
     def _ids(self, name: str, given: Any) -> Any:
@@ -232,12 +256,17 @@ class LanguageModel:
                     mask = np.hstack([mask, np.ones((len(mask), cached + 1 - mask.shape[1]), bool)])
                     yield ids.copy()
             finally:
-                if is_kept and ids.shape[1] > start:
+                # After padding on the right, tokens get positions that no prompt would give them.
+                if is_kept and ids.shape[1] > start and mask[:, start - 1].all():
                     cache.extend(ids, mask, start)
 
     def _call(self, arguments: Mapping[str, Any], cache: Any) -> list[Any]:
         results = self._function(*{**self._off, **arguments, "cache": cache}.values())
         return [it.numpy() if isinstance(it, _native.DeviceArray) else it for it in results]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def _like(given: Any, array: Any, on_host: bool = False) -> Any:

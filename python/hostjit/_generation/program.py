@@ -22,6 +22,8 @@ class Sizes:
 
     vocabulary: int
     max_length: int
+    # The model never reads the last token that it makes, so this may be one less.
+    readable: int
     cache_dtype: str
     cache: tuple[int, int]
     memory: tuple[int, int] | None

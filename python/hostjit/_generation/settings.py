@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import secrets
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hostjit._errors import ArgumentError
+from hostjit._keys import draw_key
 
 # Transformers' defaults.
 HONOURED: dict[str, Any] = {
@@ -40,13 +40,14 @@ HONOURED: dict[str, Any] = {
 # They say how Transformers computes, and change no token.
 _INERT = {
     "use_cache",
-    "cache_implementation",
     "max_cache_len",
     "compile_config",
     "disable_compile",
     "prefill_chunk_size",
     "transformers_version",
 }
+_CACHES = ("dynamic", "static", "hybrid", "sliding_window", "hybrid_chunked", "offloaded")
+_OBJECTS = ("generation_config", "logits_processor", "stopping_criteria", "assistant_model")
 _DEFAULT_NEW_TOKENS = 20
 _LARGEST = 2**31
 
@@ -59,7 +60,8 @@ class Settings:
         self._given = {name for name, value in given.items() if value is not None}
         self._values = {**HONOURED, **config, **given}
         for name, value in self._values.items():
-            if name in HONOURED or name in _INERT:
+            is_inert = name in _INERT or (name == "cache_implementation" and value in _CACHES)
+            if name in HONOURED or is_inert or (name in _OBJECTS and value is None):
                 continue
             is_plain = isinstance(value, bool | int | float | list)
             if name in neutral and (
@@ -106,7 +108,9 @@ class Settings:
             "early_stopping": (False, True, "never").index(early),
             "num_return_sequences": self.sequences,
         }
-        for name in ("forced_bos_token_id", "forced_eos_token_id", "suppress_tokens"):
+        suppressed = self._ids("suppress_tokens")
+        arguments["suppress_tokens"] = suppressed[(suppressed >= 0) & (suppressed < vocabulary)]
+        for name in ("forced_bos_token_id", "forced_eos_token_id"):
             arguments[name] = check_ids(name, self._ids(name), vocabulary)
         return arguments | (self._sampling() if self.samples else {})
 
@@ -123,8 +127,7 @@ class Settings:
     def _seed(self) -> int:
         seed = self._values["seed"]
         if seed is None:
-            torch = sys.modules.get("torch")
-            return int(torch.randint(2**62, (), device="cpu")) if torch else secrets.randbits(62)
+            return draw_key()
         if not _is(seed, numbers.Integral) or not -(2**63) <= int(seed) < 2**64:
             raise ArgumentError(f"seed must be an integer of 64 bits, but is {seed!r}")
         return (int(seed) + 2**63) % 2**64 - 2**63

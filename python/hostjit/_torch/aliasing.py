@@ -5,7 +5,7 @@ lowering, the only operation that writes is `copy_`, unless PyTorch is to run it
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -88,23 +88,41 @@ def written_tensor(value: Any) -> Any:
     return value
 
 
-def forward_writes(body: Graph) -> None:
-    """Turns each write that only its own result can show into a new value, which may fuse."""
+def forward_writes(body: Graph, unshared: Collection[Node] = ()) -> dict[Node, Node]:
+    """Turns each write that only its own result can show into a new value, which may fuse. Of the
+    `unshared` placeholders it gives the last values, latest first, which the caller must store."""
     nodes = list(body.nodes)
     order = {node: position for position, node in enumerate(nodes)}
     roots: dict[Node, Node] = {}
     # For each root, where the last reader stands of all its views so far.
     last_read: dict[Node, int] = {}
+    stands_for = {node: node for node in unshared}
     for node in nodes:
         for region in graph.regions(node):
             forward_writes(region)
         source = viewed(node)
         root = node if source is None else roots[source]
-        is_private = root.op == "call_function" and last_read.get(root, 0) <= order[node]
+        is_own = root.op == "call_function" or root in stands_for
+        # A write in a loop to what lies outside it is there for the next trip.
+        is_near = root.meta.get("region") is node.meta.get("region")
+        is_private = is_own and is_near and last_read.get(root, 0) <= order[node]
         if node.target is aten.copy_.default and is_private and _covers(node, root):
-            node.target, root = aten.copy.default, node
+            if root not in stands_for:
+                node.target, root = aten.copy.default, node
+            elif _is_alias(source, root):
+                stands_for[node] = stands_for.pop(root)
+                node.target, root = aten.copy.default, node
         roots[node] = root
         last_read[root] = max([last_read.get(root, 0), *(order[user] for user in node.users)])
+    return {it: last for last, it in reversed(stands_for.items()) if last is not it}
+
+
+def _is_alias(node: Node | None, root: Node) -> bool:
+    """Whether it has the root's very shape and order of elements."""
+    same = (aten.copy_.default, aten.detach.default, aten.alias.default)
+    while node is not None and node is not root and node.target in same:
+        node = viewed(node)
+    return node is root
 
 
 def _covers(view: Node, root: Node) -> bool:

@@ -48,7 +48,6 @@ NAMES = {
     "decompositions": "torch._decomp.decompositions:",
     "decomposition_table": "torch._decomp:decomposition_table",
     "get_decompositions": "torch._decomp:get_decompositions",
-    "fma": "torch._inductor.inductor_prims:fma",
     "PromotionKind": "torch._prims_common:ELEMENTWISE_TYPE_PROMOTION_KIND",
     "elementwise_dtypes": "torch._prims_common:elementwise_dtypes",
     "is_contiguous_or_false": "torch._prims_common:is_contiguous_or_false",
@@ -64,6 +63,14 @@ NAMES = {
     "disable_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "DependsOnData": f"{_SHAPES}:GuardOnDataDependentSymNode",
     "in_kernel": "torch._subclasses.fake_tensor:in_kernel_invocation_manager",
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
+    "DimDynamic": f"{_SHAPES}:DimDynamic",
+    "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
+    "innermost_transform": "torch._C._functorch:peek_interpreter_stack",
+    "is_all_true": "torch:_is_all_true",
+    "new_tangent": "torch:ops.aten._new_zeros_with_same_feature_meta.default",
+    "assert_async": "torch:_assert_async",
+    "scan": "torch._higher_order_ops.scan:scan",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
     "PropagateUnbackedSymInts": f"{_SHAPES}:PropagateUnbackedSymInts",
     "ShapeEnv": f"{_SHAPES}:ShapeEnv",
@@ -95,6 +102,8 @@ CXX_SYMBOLS = {
 }
 # In the name that Dynamo gives an argument which is a module's buffer.
 BUFFER_MARK = "_buffers_"
+# The attributes in which a tensor has its hooks.
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 # The modules whose frames lie between a test of a size and the shape environment.
 SYMBOL_MODULES = ("torch", "torch.fx.experimental.sym_node")
 

@@ -56,6 +56,8 @@ def needed_for(graph: Graph, wanted: Iterable[Node]) -> list[Node]:
 
 
 def has_effect(node: Node) -> bool:
+    if node.meta.get("has_effect"):
+        return True
     if isinstance(node.target, Own):
         return node.target.has_effect
     if isinstance(node.target, compat.OpOverload):

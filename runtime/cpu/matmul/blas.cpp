@@ -135,8 +135,7 @@ bool multiply_with_blas(const matmul::Block& block, std::int64_t row_stride) {
   const auto left =
       layout_of({block.rows[0], b.dtype, block.height, b.rows, row_stride, block.term_stride});
   const auto right = layout_of(b);
-  const ExitDelay delay;
-  if (!left || !right || block.pitch > max_index || !delay || !permits().take()) {
+  if (!left || !right || block.pitch > max_index) {
     return false;
   }
   const auto call = [&]<typename T>(auto gemm, T one) {
@@ -146,11 +145,20 @@ bool multiply_with_blas(const matmul::Block& block, std::int64_t row_stride) {
          reinterpret_cast<const T*>(b.data), right->leading, 0, reinterpret_cast<T*>(block.sums),
          static_cast<blasint>(block.pitch));
   };
+  return with_blas(
+      [&] { b.dtype == DType::f32 ? call(cblas_sgemm, 1.0F) : call(cblas_dgemm, 1.0); });
+}
+
+bool with_blas(const std::function<void()>& calls) {
+  const ExitDelay delay;
+  if (!delay || !permits().take()) {
+    return false;
+  }
   // OpenBLAS starts no threads when OpenMP offers the caller only one. That offer belongs to the
   // calling thread; `openblas_set_num_threads` would change the whole process.
   const int offered = omp_get_max_threads();
   omp_set_num_threads(1);
-  b.dtype == DType::f32 ? call(cblas_sgemm, 1.0F) : call(cblas_dgemm, 1.0);
+  calls();
   omp_set_num_threads(offered);
   permits().give_back();
   return true;

@@ -6,7 +6,7 @@ an operation in place becomes its pure twin and a `copy_`.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,8 +25,13 @@ aten = torch.ops.aten
 TRACING = Turns()
 
 
-def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any) -> GraphModule:
-    """`examples` are fake tensors of `fake_mode`, and numbers."""
+def lower(
+    function: Callable[..., Any],
+    examples: Sequence[Any],
+    fake_mode: Any,
+    more: Mapping[Any, Callable[..., Any]] | None = None,
+) -> GraphModule:
+    """`examples` are fake tensors of `fake_mode`, and numbers. `more` are decompositions."""
     if isinstance(function, GraphModule):
         function = replay(function)
     # Sizes that depend on data are remembered for each fake tensor, until the epoch changes.
@@ -37,12 +42,11 @@ def lower(function: Callable[..., Any], examples: Sequence[Any], fake_mode: Any)
         compat.enable_python_dispatcher(),
         torch.fx.traceback.preserve_node_meta(),
         _keeping_whole(),
-        _without_onednn(),
+        without_onednn(),
         corrections.applied(),
     ):
-        module: GraphModule = compat.make_fx(function, in_place_forms() | decompositions())(
-            *examples
-        )
+        table = {**in_place_forms(), **decompositions(), **(more or {})}
+        module: GraphModule = compat.make_fx(function, table)(*examples)
     _forget_changes_of_shape(module.graph)
     aliasing.forward_writes(module.graph)
     _name_written_arguments(module.graph)
@@ -87,7 +91,7 @@ def _keeping_whole() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_onednn() -> Iterator[None]:
+def without_onednn() -> Iterator[None]:
     """With it, PyTorch turns an LSTM into calls of that library and not into matmuls."""
     was_enabled = compat.get_onednn_enabled()
     compat.set_onednn_enabled(False)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from hostjit._torch import compat
-from hostjit._torch.symbolic import SYMBOLIC_TYPES, expression_of
+from hostjit._torch.symbolic import expression_of
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ class Outcomes:
 
     def __init__(self, mode: Any) -> None:
         self._mode = mode
+        self._is_pointwise = False
         self._kinds: dict[Hashable, int] = {}
         # By the id of a tensor, which is kept alive here.
         self._likes: dict[int, _Like] = {}
         self._results: dict[Hashable, Any] = {}
 
     def run(self, operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self._is_pointwise = torch.Tag.pointwise in operation.tags
         try:
             key = operation, self._key(args), *kwargs, self._key([*kwargs.values()])
         except LookupError:
@@ -44,7 +46,7 @@ class Outcomes:
         symbols = len(self._mode.shape_env.var_to_range)
         result = operation(*args, **kwargs)
         parts = result if isinstance(result, list | tuple) else [result]
-        tensors = [it for it in parts if isinstance(it, torch.Tensor)]
+        tensors: list[Any] = [it for it in parts if isinstance(it, torch.Tensor)]
         if any(part is it for part in tensors for it in (*args, *kwargs.values())):
             return result
         first = compat.storage_of(args[0]) if args and torch.is_tensor(args[0]) else None
@@ -79,7 +81,9 @@ class Outcomes:
             if not isinstance(value, compat.FakeTensor) or value.constant is not None:
                 raise LookupError
             return torch.Tensor, (self._likes.get(id(value)) or self._note(value, False)).kind
-        return type(value), expression_of(value) if isinstance(value, SYMBOLIC_TYPES) else value
+        if isinstance(value, torch.SymFloat) and self._is_pointwise:
+            return float
+        return type(value).__name__, expression_of(value)
 
     def _copy(self, like: Any) -> Any:
         if not isinstance(like, _Like):

@@ -40,8 +40,14 @@ class Place:
 
     holder: Any = field(compare=False)
     identity: int
-    key: Any
+    key: Any = field(compare=False)
     name: str = field(compare=False)
+    # Tensors, which key an optimizer's state, compare by their elements.
+    _key: Any = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_tensor = isinstance(self.key, torch.Tensor)
+        object.__setattr__(self, "_key", (id(self.key),) if is_tensor else self.key)
 
     def read(self) -> Any:
         if isinstance(self.holder, dict):
@@ -65,7 +71,7 @@ class Place:
 
 
 class Snapshot:
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: Any) -> None:
         self.module = module
         self.values: dict[Place, Any] = {}
         self.has_hidden_state = False
@@ -76,7 +82,7 @@ class Snapshot:
         self._entries: dict[int, tuple[dict[Any, Any], set[Any], Callable[[Any], str]]] = {}
         self._named: set[str] = set()
         self._until_named: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
-        self._add_module(module, "self", 0)
+        self._enter(module, None, "self", 0)
 
     def changes(self) -> list[Place]:
         """The places that hold something else now."""
@@ -84,7 +90,7 @@ class Snapshot:
             place
             for place, value in self.values.items()
             if not _is_same(place.read(), value)
-            or not all(_is_same_contents(*it) for it in self._contents.get(place, ()))
+            or not all(is_same_contents(*it) for it in self._contents.get(place, ()))
         ]
         for entries, keys, name in self._entries.values():
             changed += [Place(entries, id(entries), it, name(it)) for it in entries.keys() - keys]
@@ -94,7 +100,7 @@ class Snapshot:
         changes = self.changes()
         for place in (*changes, None):
             for collection, contents in self._contents.get(place, ()):
-                if not _is_same_contents(collection, contents):
+                if not is_same_contents(collection, contents):
                     _refill(collection, contents)
         for place in changes:
             if place.read() is not self.values.get(place, ABSENT):
@@ -155,9 +161,9 @@ class Snapshot:
         elif isinstance(value, _HIDDEN):
             self.has_hidden_state = True
         elif isinstance(value, dict) and len(value) <= _MOST_ITEMS:
-            self._entries[id(value)] = value, set(value), functools.partial("{}[{!r}]".format, name)
+            self._entries[id(value)] = value, set(value), functools.partial(_item_name, name)
             for key in list(value):
-                self._add(value, key, f"{name}[{key!r}]", depth)
+                self._add(value, key, _item_name(name, key), depth)
         elif isinstance(value, (tuple, *_COLLECTIONS)):
             if not isinstance(value, tuple):
                 self._contents[place].append((value, copy.copy(value)))
@@ -213,9 +219,12 @@ class Snapshot:
                         key, functools.partial(self._enter, function, None, name, depth)
                     )
 
+    def _is_foreign(self, function: types.FunctionType) -> bool:
+        return _is_library(function.__globals__.get("__name__"))
+
     def _add_function(self, function: types.FunctionType, depth: int) -> None:
         self._enter(vars(function).get("__wrapped__"), None, function.__name__, depth)
-        if _is_library(function.__globals__.get("__name__")):
+        if self._is_foreign(function):
             return
         code, names = function.__code__, sorted(set(_names_in(function.__code__)))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -228,6 +237,10 @@ class Snapshot:
             self._named.add(name)
             for follow in self._until_named.pop(name, ()):
                 follow()
+
+
+def _item_name(name: str, key: Any) -> str:
+    return f"{name}[{'a tensor' if isinstance(key, torch.Tensor) else repr(key)}]"
 
 
 def _names_in(code: types.CodeType) -> Iterable[str]:
@@ -250,10 +263,10 @@ def _is_same(value: Any, other: Any) -> bool:
         return value is other
     if type(value) in (int, float, str, bytes, torch.Size):
         return repr(value) == repr(other)
-    return type(value) is tuple and _is_same_contents(value, other)
+    return type(value) is tuple and is_same_contents(value, other)
 
 
-def _is_same_contents(value: Any, other: Any) -> bool:
+def is_same_contents(value: Any, other: Any) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.shape == other.shape and value.tobytes() == other.tobytes())
     if isinstance(value, set):

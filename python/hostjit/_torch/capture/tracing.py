@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from hostjit._errors import ProgramError
 from hostjit._torch import compat, graph
-from hostjit._torch.capture import branches, caches, corrections, layouts, lowering, state
+from hostjit._torch.capture import branches, caches, corrections, layouts, lowering, random, state
 from hostjit._torch.compat import pytree
 
 
@@ -134,7 +134,7 @@ def _lower(program: ExportedProgram) -> GraphModule:
         return results
 
     examples = [node.meta.get("val") for node in placeholders]
-    lowered = lowering.lower(run, examples, _fake_mode(program))
+    lowered = lowering.lower(run, examples, _fake_mode(program), random.Draws().table())
     for new, old in zip(lowered.graph.find_nodes(op="placeholder"), placeholders, strict=True):
         new.name = old.name
         new.meta.setdefault("val", old.meta.get("val"))

@@ -1,6 +1,5 @@
 """What a model is given for its cache: each update becomes a write to a slice of one tensor."""
 
-import functools
 from typing import Any
 
 import torch
@@ -32,7 +31,7 @@ class Slots:
             if part.ndim != 4:
                 raise ProgramError(f"the model caches a tensor of rank {part.ndim}, and not 4")
             firsts.append(self.heads)
-            self.recorder.own(self.write, lambda: None, part, self.heads)
+            self.recorder.record(self.write, (part, self.heads), {}, None)
             self.heads, self.width = self.heads + part.shape[1], max(self.width, part.shape[3])
         # With no write after it, a read is not copied.
         return list(map(self._held, new, firsts))
@@ -40,8 +39,9 @@ class Slots:
     def _held(self, new: torch.Tensor, first: int) -> Any:
         rows, heads, count, width = new.shape
         shape = rows, heads, self.past + count, width
-        empty = functools.partial(new.new_empty, shape, dtype=self.dtype)
-        return self.recorder.own(Own(self._read), empty, first).to(new.dtype)
+        held = self.recorder.empty(shape, new, self.dtype)
+        self.recorder.record(Own(self._read), (first,), {}, held)
+        return held.to(new.dtype)
 
     def _write(self, ir: Body, _: None, new: Tensor, first: int) -> None:
         place = self._slot(ir, new, first, expression_of(self.past))

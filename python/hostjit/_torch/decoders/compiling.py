@@ -72,7 +72,7 @@ def compile_model(
     rules = [it for it in rules if it.rpartition("=")[0] not in unused]
     options.precision = _precision.for_generation(",".join(rules))
     function = native.compile_text(text, used, options, prefers_torch=False)
-    compiled = LanguageModel(function, _describe(model, sizes), options.device)
+    compiled = LanguageModel(function, _describe(model, sizes, text, aliases), options.device)
     _check_causal(compiled, sizes)
     return compiled
 
@@ -109,6 +109,7 @@ def _length_of(model: Any, wanted: int | None) -> int:
     tables = [it.num_embeddings for it in model.modules() if isinstance(it, torch.nn.Embedding)]
     if words in tables:
         tables.remove(words)
+    tables += [len(it) for it in model.buffers() if it.ndim == 2]
     has_table = any(0 <= it - own <= 2 for it in tables)
     return int(own if wanted is None or (has_table and own < wanted) else wanted)
 
@@ -143,7 +144,7 @@ def _traced(model: Any, length: int, is_exact: bool, precision: str) -> tuple[st
     return text, Sizes(**sizes)
 
 
-def _describe(model: Any, sizes: Sizes) -> Description:
+def _describe(model: Any, sizes: Sizes, text: str, aliases: dict[str, list[str]]) -> Description:
     blank = transformers.GenerationConfig()
     neutral = {name: None for name in vars(blank) if not name.startswith("_")}
     neutral |= {
@@ -152,7 +153,9 @@ def _describe(model: Any, sizes: Sizes) -> Description:
     config = {name: getattr(model.generation_config, name, None) for name in neutral}
     config = {name: it for name, it in config.items() if it is not None}
     words = len(model.get_input_embeddings().weight)
-    return Description(str(model.name_or_path), sizes, words, config, neutral)
+    names = [name for each in aliases.values() for name in each]
+    parts = weights.parts_in(text, aliases)
+    return Description(str(model.name_or_path), sizes, words, config, neutral, names, parts)
 
 
 def _check_causal(compiled: LanguageModel, sizes: Sizes) -> None:

@@ -50,8 +50,8 @@ def write(
         )
     sizes = program.Sizes(
         first.logits.meta["val"].shape[-1],
-        # The model never reads the last token that it makes.
         min(limit + 1, max_length),
+        limit,
         DTYPE_NAMES[cache_dtype],
         (first.cache.heads, first.cache.width),
         (max(first.memory.heads, 1), max(first.memory.width, 1)) if is_pair else None,
@@ -180,4 +180,9 @@ class _StepImporter(Importer):
             start = self.step.sizes.past if node.target == "positions" else 0
             places = ir("slice", whole, dim=1, start=start, stop=start + type.shape[1])
             part = ir("slice", places, dim=0, stop=type.shape[0])
+            if node.target == "tokens":
+                # A row that has ended goes on with its pad_token_id, which may be no token.
+                pad, words = Value("%pad_token_id"), self.step.words
+                is_known = ir("and", ir("ge", pad, 0), ir("lt", pad, words))
+                part = ir("where", ir("eq", part, pad), ir("where", is_known, pad, 0), part)
         return ir("cast", part, dtype=type.dtype, type=type)

@@ -1,5 +1,6 @@
 """The key under which a model's trace is cached: its code as it is in memory, and its settings."""
 
+import argparse
 import enum
 import functools
 import hashlib
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -30,8 +32,8 @@ def key_of(model: Any, *options: object) -> bytes | None:
         for it in (torch.__version__, transformers.__version__, _own_source(), options, model):
             digest.add(it, is_held=True)
         digest.add(model.prepare_inputs_for_generation)
-        digest.add(dict(transformers.AttentionInterface()))
-        digest.add(dict(transformers.AttentionMaskInterface()))
+        digest.add(dict(transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS))
+        digest.add(dict(transformers.masking_utils.ALL_MASK_ATTENTION_FUNCTIONS))
     except (_Opaque, RecursionError):
         return None
     return digest.hash.digest()
@@ -53,8 +55,8 @@ class _Digest:
         self.hash.update(repr(facts).encode(errors="backslashreplace"))
 
     def add(self, value: Any, is_held: bool = False) -> None:
-        """What a module holds must be understood. Of other objects that code names, such as a
-        logger, the type will do."""
+        """What a module holds must be understood. Of a library's objects that code names, such
+        as a logger, the type will do."""
         if isinstance(value, _PLAIN):
             return self.note(value)
         if isinstance(value, list | tuple | set | frozenset | dict):
@@ -85,11 +87,12 @@ class _Digest:
                 return [type(value), held]
             case type():
                 own = [it for it in value.__mro__ if _is_models(it)]
-                methods = [it for kind in own for it in vars(kind).items() if _is_code(it[1])]
+                methods = [it for kind in own for it in vars(kind).items() if not _is_pythons(*it)]
                 return [value.__module__, value.__qualname__, methods]
-            case types.FunctionType() if value.__module__.partition(".")[0] not in _LIBRARIES:
+            case types.FunctionType() if str(value.__module__).partition(".")[0] not in _LIBRARIES:
                 cells = [it.cell_contents for it in value.__closure__ or ()]
-                named = [value.__globals__.get(it) for it in _names_in(value.__code__)]
+                names = _names_in(value.__code__)
+                named = [_as_named(value.__globals__.get(it), names) for it in names]
                 return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, named]
             case types.FunctionType() | types.BuiltinFunctionType():
                 return [value.__module__, value.__qualname__, getattr(value, "__wrapped__", None)]
@@ -105,17 +108,37 @@ class _Digest:
                 return [value.func, value.args, value.keywords]
             case Mapping() if is_held:
                 return [dict(value)]
-        if is_held:
+        package = type(value).__module__.partition(".")[0]
+        is_data = isinstance(
+            value, np.ndarray | np.generic | types.SimpleNamespace | argparse.Namespace
+        )
+        if is_held or is_data or not (package in _LIBRARIES or _is_installed(package)):
             raise _Opaque
         return []
+
+
+def _as_named(value: Any, names: list[str], depth: int = 3) -> Any:
+    """Of a Python module, the members that some code names."""
+    if not isinstance(value, types.ModuleType):
+        return value
+    members = (
+        vars(value)
+        if depth and value.__name__.partition(".")[0] not in sys.stdlib_module_names
+        else {}
+    )
+    return [_as_named(members[it], names, depth - 1) for it in names if it in members]
+
+
+def _is_installed(package: str) -> bool:
+    return "-packages" in str(getattr(sys.modules.get(package), "__file__", ""))
 
 
 def _is_record(name: str) -> bool:
     return name.endswith("name_or_path")
 
 
-def _is_code(value: object) -> bool:
-    return isinstance(value, (types.FunctionType, staticmethod, classmethod, property, *_PLAIN))
+def _is_pythons(name: str, value: object) -> bool:
+    return name.startswith("__") and not isinstance(value, types.FunctionType)
 
 
 def _is_models(kind: type) -> bool:

@@ -40,14 +40,17 @@ class Step:
     memory: Slots
     # Of the model's own tensors.
     names: dict[Node, str]
+    # How many tokens it can read.
+    words: int
 
 
 def trace(model: Any, example: Point, dtype: torch.dtype, cache_dtype: torch.dtype) -> Step:
     """16-bit weights are widened to `dtype`."""
     mode, conditions = recording.fake_mode(), list[sympy.Basic]()
     # The past may be 0, and SymPy takes a symbol to be positive.
-    kept, rows, count, after, source = recording.symbols(
-        mode, (2, example.rows, example.count, example.past + 1, example.source)
+    kept, rows, count, after, source = (
+        recording.size(mode, f"size{at}", it)
+        for at, it in enumerate((2, example.rows, example.count, example.past + 1, example.source))
     )
     past, recorder = after - 1, RuleRecorder(mode)
     cache = Slots(recorder, "%cache", cache_dtype, past)
@@ -85,7 +88,7 @@ def trace(model: Any, example: Point, dtype: torch.dtype, cache_dtype: torch.dty
             logits = _run(copy.deepcopy(model, stand_ins).eval(), given, cache, memory).float()
     if not cache.heads:
         raise ProgramError("the model keeps no keys and values in a Cache of Transformers'")
-    recorder.graph.output([recorder.node_of(logits)])
+    recorder.finish([logits])
     _forget_writes(recorder, names)
     shape_env = mode.shape_env
     conditions = [it for it in conditions if it.doit() is not sympy.true]
@@ -95,7 +98,10 @@ def trace(model: Any, example: Point, dtype: torch.dtype, cache_dtype: torch.dty
     conditions += [sympy.Eq(*it) for it in shape_env.replacements.items() if it[0].is_positive]
     sizes = Point(*map(expression_of, (rows, count, past, source)))
     (result,) = graph.results(recorder.graph)
-    return Step(recorder, result, sizes, expression_of(kept), conditions, cache, memory, names)
+    words = len(model.get_input_embeddings().weight)
+    return Step(
+        recorder, result, sizes, expression_of(kept), conditions, cache, memory, names, words
+    )
 
 
 def _run(model: Any, given: dict[str, torch.Tensor], own: Slots, memory: Slots) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """A model's tensors, by what the program's text calls them."""
 
+import re
 import urllib.parse
 from collections.abc import Iterator
 
@@ -27,3 +28,15 @@ def aliases(model: torch.nn.Module) -> dict[str, list[str]]:
 def by_name(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     tensors = dict(_named(model))
     return {name: tensors[each[0]] for name, each in aliases(model).items()}
+
+
+def parts_in(text: str, names: dict[str, list[str]]) -> dict[str, list[list[str]]]:
+    """For each matrix of the program, the names of those that it joins. It has the first one's."""
+    matrices = dict(re.findall(r'(%\w+) = constant\(name="([^"]*)"\) : \w+\[\d+, \d+\]', text))
+    parts = {name: [names[name]] for name in matrices.values()}
+    for operands in re.findall(r"= concat\(([%\w, ]+)\)", text):
+        if matrices.keys() >= set(values := operands.split(", ")):
+            joined = [matrices[it] for it in values]
+            parts = {name: it for name, it in parts.items() if name not in joined}
+            parts[joined[0]] = [names[it] for it in joined]
+    return parts

@@ -11,6 +11,8 @@ from hostjit._torch.importer.writer import Tensor, Type, Unsupported, Value, Wri
 
 _VIEWS = {"reshape", "view", "permute", "slice", "select", "expand", "shard", "unfold"}
 
+DRAWS = Value("%draws.count")
+
 
 class Body(Writer):
     def __init__(self) -> None:
@@ -27,6 +29,9 @@ class Body(Writer):
         # The views that show all of such a tensor, row-major.
         self._reshaped: set[str] = set()
         self._sharing = 0
+        # The parameter that keys each generator, and what tells the trips of the loops apart.
+        self.keys: dict[int, Value] = {}
+        self.trip: object = None
 
     def __call__(
         self, operation: str, *operands: object, type: Type | None = None, **attributes: object
@@ -91,6 +96,16 @@ class Body(Writer):
     def store(self, value: Value, destination: Value) -> None:
         self.effect("copy", value, out=destination)
         self._shared.clear()
+
+    def random_key(self, use: int, source: int) -> Value:
+        """Unless the loops say which trip this is, the draws of a call are counted."""
+        # No name of the user's has a dot.
+        self.keys[source] = Value(f"%random.key{source}")
+        trip = self.trip
+        if trip is None:
+            trip = self("add", self("load", DRAWS), 1)
+            self.effect("store", DRAWS, trip)
+        return self("random_bits", self("random_bits", self.keys[source], use), trip)
 
     def fresh(self) -> Value:
         return Value("%" + self.unique(self.stem))

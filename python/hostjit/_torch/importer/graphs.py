@@ -15,7 +15,7 @@ from hostjit._torch import compat, graph
 from hostjit._torch.aliasing import Aliasing, viewed
 from hostjit._torch.compat import pytree
 from hostjit._torch.importer import parameters, strides
-from hostjit._torch.importer.body import Body
+from hostjit._torch.importer.body import DRAWS, Body
 from hostjit._torch.importer.conversions import CONVERSIONS, collectives
 from hostjit._torch.importer.regions import REGIONS
 from hostjit._torch.importer.writer import DTYPE_NAMES, Tensor, Type, Unsupported, Value
@@ -100,10 +100,14 @@ class Importer:
             if names and isinstance(value, Value) and f"{value.name}:" not in self.signature:
                 renamed.setdefault(value.name, "%" + self.ir.unique(names[position]))
         lines = [*self.ir.lines, f"return {', '.join(texts)}".strip()]
+        if self.ir.keys and self.ir.trip is None:
+            lines[:0] = f"{DRAWS.name} = alloca() : i64[]", f"store({DRAWS.name}, 0)"
+        keys = [f"{self.ir.keys[it].name}: i64" for it in sorted(self.ir.keys)]
+        signature = ", ".join(filter(None, [self.signature, *keys]))
         body = "".join(f"  {line}\n" for line in lines)
         if renamed:
             body = re.sub(r'"[^"]*"|%\w+', lambda it: renamed.get(it[0], it[0]), body)
-        self.imported.text = f"func @main({self.signature}) {{\n{body}}}\n"
+        self.imported.text = f"func @main({signature}) {{\n{body}}}\n"
         self.imported.group = self.ir.group
         return self.imported
 

@@ -13,6 +13,7 @@ from typing import Any
 from hostjit import _native
 from hostjit._counts import totals
 from hostjit._errors import ArgumentError, ProgramError, RunError
+from hostjit._keys import draw_key
 from hostjit._torch import compat
 from hostjit._torch.module import saving
 from hostjit._torch.module.saving import Interface
@@ -50,7 +51,9 @@ class CompiledModule(_native.Shortcut):
         self._buffers = buffers
         self._initial = copy.deepcopy(buffers) if initial is None else initial
         self._lock = lock or Turns()
-        self._invoke = _with_buffers(function, tuple(buffers.values()), self._lock)
+        is_random = function._parameters()[-1:] == [("random.key0", "i64")]
+        keyed = (lambda *arguments: function(*arguments, draw_key())) if is_random else function
+        self._invoke = _with_buffers(keyed, tuple(buffers.values()), self._lock)
         if interface.contiguity:
             self._invoke = _with_layouts_checked(self._invoke, interface.contiguity)
         self._adopt(interface)
@@ -163,7 +166,7 @@ def _is_numpy(value: object) -> bool:
 
 
 def _with_buffers(
-    function: _native.Function, buffers: tuple[Any, ...], lock: Turns
+    function: Callable[..., Any], buffers: tuple[Any, ...], lock: Turns
 ) -> Callable[..., Any]:
     def one_at_a_time(*arguments: Any) -> Any:
         with lock:

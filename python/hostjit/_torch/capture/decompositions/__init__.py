@@ -11,6 +11,7 @@ from hostjit._torch.capture.decompositions import (
     encoders,
     functions,
     gradients,
+    linalg,
     lists,
     searches,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "encoders",
     "functions",
     "gradients",
+    "linalg",
     "lists",
     "searches",
 ]

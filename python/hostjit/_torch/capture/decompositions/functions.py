@@ -143,10 +143,6 @@ def fmin(x: Tensor, y: Tensor) -> Tensor:
     return torch.where((x <= y) | y.isnan(), x, y)
 
 
-# Dynamo writes `lerp` and `addcmul` with it, which eager PyTorch computes as a product and a sum.
-OWN_DECOMPOSITIONS[compat.fma] = lambda a, b, c: a * b + c
-
-
 def _spaced(operation: Any, *args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
     """PyTorch's decomposition rounds otherwise than its kernel, which shows in integers."""
     if dtype is not None and not dtype.is_floating_point:

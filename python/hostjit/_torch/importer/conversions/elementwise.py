@@ -82,6 +82,12 @@ def rsub(ir: Writer, out: Type, a: object, b: object, alpha: object) -> Value:
     return sub(ir, out, b, a, alpha)
 
 
+@converts_pointwise("fma", "prims")
+def fma(ir: Writer, out: Type, a: object, b: object, c: object) -> Value:
+    """Dynamo writes `lerp` and `addcmul` with it, which eager computes as a product and a sum."""
+    return ir("add", ir("mul", a, b), c)
+
+
 def truncated_quotient(ir: Writer, a: object, b: object) -> Value:
     """Of integers, towards zero."""
     return ir("floordiv", ir("sub", a, ir("fmod", a, b)), b)

@@ -1,0 +1,1 @@
+"""`hostjit.jit`: a plain PyTorch function, with its state, as one native call."""
