@@ -105,6 +105,8 @@ struct Session {
     define("hostjit_matmul", runtime::hostjit_matmul);
     define("hostjit_quantize", runtime::hostjit_quantize);
     define("hostjit_quantized_lookup", runtime::hostjit_quantized_lookup);
+    define("hostjit_convolution", runtime::hostjit_convolution);
+    define("hostjit_pack_filters", runtime::hostjit_pack_filters);
     define("hostjit_lapack", runtime::hostjit_lapack);
     define("hostjit_argsort", runtime::hostjit_argsort);
     define("hostjit_attention", runtime::hostjit_attention);

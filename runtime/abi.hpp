@@ -52,13 +52,55 @@ struct Matmul {
   std::int64_t is_packed;
   std::int64_t columns;
   std::int64_t terms;
-  std::int64_t run;  // a row of a is runs of this many terms
   std::int64_t a_term_stride;
-  std::int64_t a_run_stride;
   std::int64_t b_term_stride;
   std::int64_t b_column_stride;
   std::int64_t epilogue_work;  // for each element
   std::int64_t rank;
+};
+
+// A convolution's [first, window..., last], in three dimensions. Strides count elements.
+struct Filters {
+  struct Dim {
+    std::int64_t size;
+    std::int64_t step;
+    std::int64_t dilation;
+    std::int64_t stride;
+  };
+
+  const std::byte* elements;
+  std::byte* packed;
+  std::int64_t dtype;   // the image's too; `u8` if they are quantised
+  std::int64_t method;  // a `WindowMethod`
+  std::int64_t is_transposed;
+  std::int64_t groups;
+  std::int64_t first;
+  std::int64_t first_stride;
+  std::int64_t last;
+  std::int64_t last_stride;
+  Dim dims[3];
+};
+
+// Or a pooling, over an image whose channels adjoin. The arguments of the epilogue follow; its rows
+// are the result's pixels.
+struct Convolution {
+  enum Pooling : std::int64_t { none, sum, max };  // NOLINT(performance-enum-size)
+  struct Dim {
+    std::int64_t size;
+    std::int64_t stride;
+    std::int64_t count;  // the result's size
+    std::int64_t before;
+  };
+
+  Filters filters;
+  std::byte* image;
+  Pooling pooling;
+  std::int64_t format;
+  std::int64_t group;
+  std::int64_t epilogue_work;
+  std::int64_t batch;
+  std::int64_t batch_stride;
+  Dim dims[3];
 };
 
 struct QuantizedRows {
@@ -149,8 +191,12 @@ void hostjit_pass_turn(Context* context);
 std::int32_t hostjit_parallel_for(Context* context, Kernel kernel, const std::int64_t* arguments,
                                   std::int64_t items, std::int64_t work_per_item);
 
-// Returns a `KernelStatus`.
+// These two return a `KernelStatus`.
 std::int32_t hostjit_matmul(Context* context, const Matmul* matmul, Epilogue epilogue);
+std::int32_t hostjit_convolution(Context* context, const Convolution* convolution,
+                                 Epilogue epilogue);
+// Writes `packed`. With no context, it does so on this thread.
+void hostjit_pack_filters(Context* context, const Filters* filters);
 
 // The operations `quantize` and `quantized_lookup`, on row-major tensors. The second returns a
 // `KernelStatus`.

@@ -5,6 +5,7 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include "jit/cpu/convolutions.hpp"
 #include "jit/cpu/loop_nest.hpp"
 #include "runtime/cpu/matmul/method.hpp"
 
@@ -50,8 +51,8 @@ llvm::Function* new_function(llvm::Module& module, const kernel::CpuTarget& targ
 // Whether a matmul's sums can be made where they belong, with no epilogue.
 bool sums_in_place(const kernel::Kernel& kernel) {
   const std::int64_t columns = kernel.extents.back().constant().value_or(1);
-  return kernel.matmul && kernel.nodes.size() == 1 && kernel.stores.size() == 1 &&
-         columns % 16 == 0 &&
+  return kernel.matmul && kernel.matmul->window == nullptr && kernel.nodes.size() == 1 &&
+         kernel.stores.size() == 1 && columns % 16 == 0 &&
          kernel.stores[0].access.strides == ir::Type::dense(DType::f32, kernel.extents).strides;
 }
 
@@ -69,8 +70,8 @@ std::vector<kernel::Argument> matmul_words(const kernel::Kernel& kernel,
           static_cast<std::int64_t>(layout.format), layout.group,
           static_cast<std::int64_t>(runtime::matmul::method_named(matmul.method)),
           matmul.b.tensor->is(ir::Opcode::pack) ? 1 : 0, kernel.extents.back(), matmul.terms,
-          matmul.run, matmul.a_term_stride, matmul.a_run_stride, matmul.b_term_stride,
-          matmul.b.strides.back(), epilogue_work, std::max<std::int64_t>(rank, 1)});
+          matmul.a_term_stride, matmul.b_term_stride, matmul.b.strides.back(), epilogue_work,
+          std::max<std::int64_t>(rank, 1)});
   for (kernel::Axis axis = 0; axis + 1 < kernel.kept_count; ++axis) {
     append({kernel.extents[axis], matmul.a.strides[axis], matmul.b.strides[axis]});
   }
@@ -98,9 +99,12 @@ KernelCall CpuKernels::add(const kernel::Kernel& kernel) {
   KernelCall call{.items = schedule.items,
                   .work_per_item = schedule.work_per_item,
                   .may_fail = kernel.may_fail(),
-                  .scratch_words = schedule.scratch_words,
-                  .is_matmul = kernel.matmul.has_value()};
-  if (kernel.matmul) {
+                  .scratch_words = schedule.scratch_words};
+  if (kernel.matmul && kernel.matmul->window != nullptr) {
+    call.routine = "hostjit_convolution";
+    call.arguments = convolution_words(*kernel.matmul->window, schedule.work_per_item);
+  } else if (kernel.matmul) {
+    call.routine = "hostjit_matmul";
     call.arguments = matmul_words(kernel, *kernel.matmul, schedule.work_per_item);
   }
   if (sums_in_place(kernel)) {

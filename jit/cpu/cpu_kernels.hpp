@@ -19,13 +19,14 @@ namespace hostjit::jit {
 struct KernelCall {
   std::string symbol;  // a `runtime::Kernel`; for a matmul an `Epilogue`, or empty if it needs none
   std::vector<kernel::Argument>
-      arguments;   // for a matmul, a `runtime::Matmul` and all that follows it
+      arguments;   // for a matmul, a `runtime::Matmul` or `Convolution`, and all that follows it
   ir::Size items;  // may be zero when run
   ir::Size work_per_item;
   bool may_fail = false;
   // Writable words that must follow the arguments, of which the first is zero.
   std::int64_t scratch_words = 0;
-  bool is_matmul = false;
+  // Unless empty, the function of the runtime that makes the sums, and calls the epilogue.
+  std::string_view routine = {};
 };
 
 class CpuKernels {

@@ -4,6 +4,7 @@
 #include <llvm/IR/Module.h>
 
 #include "ir/quantized.hpp"
+#include "jit/cpu/convolutions.hpp"
 
 namespace hostjit::jit::host {
 
@@ -65,8 +66,8 @@ void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelC
                               builder.getInt64Ty(), builder.getInt64Ty())
         .getCallee();
   };
-  if (call.is_matmul) {
-    status = emitter.call("hostjit_matmul", builder.getInt32Ty(),
+  if (!call.routine.empty()) {
+    status = emitter.call(std::string(call.routine), builder.getInt32Ty(),
                           {emitter.context(), emitter.argument_block(words),
                            call.symbol.empty() ? emitter.null() : kernel()});
     emitter.fail_if(builder.CreateIsNotNull(builder.CreateAnd(status, runtime::out_of_memory)),
@@ -110,6 +111,15 @@ void call_quantized_rows(Emitter& emitter, const ir::Operation& operation) {
                     {Failure::Kind::run, operation.location,
                      fmt::format("an index is out of range for a table of {} rows", layout.n)});
   }
+}
+
+void call_pack_filters(Emitter& emitter, const ir::Operation& operation) {
+  Words words;
+  for (const kernel::Argument& argument : filter_words(operation)) {
+    words.push_back(word_of(emitter, argument));
+  }
+  emitter.call("hostjit_pack_filters", emitter.builder().getVoidTy(),
+               {emitter.context(), emitter.argument_block(words)});
 }
 
 void call_lapack(Emitter& emitter, const ir::Operation& operation) {

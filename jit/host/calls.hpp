@@ -14,6 +14,7 @@ std::optional<Failure> failure_for(const ir::Function& function, const ir::Opera
 void call_kernel(Emitter& emitter, const ir::Operation& operation, const KernelCall& call);
 // A `quantize` or a `quantized_lookup`.
 void call_quantized_rows(Emitter& emitter, const ir::Operation& operation);
+void call_pack_filters(Emitter& emitter, const ir::Operation& operation);
 void call_lapack(Emitter& emitter, const ir::Operation& operation);
 
 struct ViewStrides {

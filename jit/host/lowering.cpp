@@ -265,6 +265,9 @@ class Lowering {
     if (operation.opcode == Opcode::quantize || operation.opcode == Opcode::quantized_lookup) {
       return call_quantized_rows(emitter_, operation);
     }
+    if (operation.opcode == Opcode::pack_filters) {
+      return call_pack_filters(emitter_, operation);
+    }
     if (is_lapack(operation.opcode)) {
       return call_lapack(emitter_, operation);
     }

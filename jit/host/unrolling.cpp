@@ -58,7 +58,8 @@ std::optional<Kernel> small_kernel(const ir::Function& function, const ir::Opera
   const auto is_plain = [](const ir::Operation* member) {
     return member->category() == ir::Category::terminator ||
            (analysis::is_kernel_operation(*member) && !may_fail_on_data(*member) &&
-            member->opcode != Opcode::quantized_linear && member->opcode != Opcode::cumsum &&
+            member->opcode != Opcode::quantized_linear &&
+            member->category() != ir::Category::window && member->opcode != Opcode::cumsum &&
             std::ranges::all_of(member->operands, is_small) &&
             std::ranges::all_of(member->results, is_small));
   };
@@ -175,11 +176,9 @@ class Unroller::Evaluation {
       return emit_cast(builder_, unroller_.load(*access.tensor, offset_of(access, point) + along),
                        access.tensor->type.dtype, dtype);
     };
-    const std::int64_t run = constant(matmul.run);
     llvm::Value* sum = emit_constant(builder_, dtype, 0.0);
     for (std::int64_t term = 0; term < constant(matmul.terms); ++term) {
-      llvm::Value* left = factor(matmul.a, term % run * constant(matmul.a_term_stride) +
-                                               term / run * constant(matmul.a_run_stride));
+      llvm::Value* left = factor(matmul.a, term * constant(matmul.a_term_stride));
       llvm::Value* right = factor(matmul.b, term * constant(matmul.b_term_stride));
       sum =
           builder_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {sum->getType()}, {left, right, sum});

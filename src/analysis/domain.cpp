@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/windows.hpp"
+
 namespace hostjit::analysis {
 namespace {
 
@@ -44,6 +46,9 @@ std::vector<AxisMap> gather_maps(const ir::Operation& operation, const AxisMap& 
 }
 
 std::vector<AxisMap> matmul_maps(const ir::Operation& operation, const AxisMap& result) {
+  if (operation.category() == Category::window) {
+    return std::vector<AxisMap>(operation.operands.size());
+  }
   const ir::Type& left = operation.operands[0]->type;
   const ir::Type& right = operation.operands[1]->type;
   const bool is_linear = operation.opcode != Opcode::matmul;
@@ -65,20 +70,19 @@ std::vector<AxisMap> matmul_maps(const ir::Operation& operation, const AxisMap& 
 bool is_addressed(const ir::Operation& operation, std::size_t operand) {
   const bool gathers =
       operation.opcode == Opcode::index_select || operation.opcode == Opcode::index;
-  return (gathers && operand == 0) || operation.category() == Category::matrix;
+  return (gathers && operand == 0) || operation.category() == Category::matrix ||
+         operation.category() == Category::window;
 }
 
 }  // namespace
 
-bool is_worth_packing(const ir::Value& weight, int dim, bool flattens) {
+bool is_worth_packing(const ir::Value& weight, int dim) {
   if (!weight.is(Opcode::constant) || !weight.producer->weight->can_be_packed()) {
     return false;
   }
   const std::int64_t columns = weight.producer->weight->shape()[dim == 0 ? 0 : 1];
   const std::int64_t depth = weight.producer->weight->shape()[dim == 0 ? 1 : 0];
-  return columns > (dim == 0 && depth >= least_dot_product_depth ? max_narrow_columns
-                    : flattens                                   ? 0
-                                                                 : 1);
+  return columns > (dim == 0 && depth >= least_dot_product_depth ? max_narrow_columns : 1);
 }
 
 int column_dim(const ir::OperationSpec& matmul) {
@@ -94,6 +98,9 @@ bool is_elementary(const ir::Operation& matmul) {
 bool is_kernel_operation(const ir::Operation& operation) {
   if (!operation.info().traits.is_fusable || !operation.made_type().is_tensor) {
     return false;
+  }
+  if (operation.category() == Category::window) {
+    return ir::window_method_of(operation).has_value();
   }
   const DType dtype = operation.made_type().dtype;
   return operation.category() != Category::matrix ||
@@ -188,7 +195,7 @@ std::optional<std::vector<AxisMap>> Domain::operand_maps(const ir::Operation& op
     const std::size_t others = operation.opcode == Opcode::index ? 1 : 2;
     return gather_maps(operation, result, 0, operation.operands.size() - others);
   }
-  if (operation.category() == Category::matrix) {
+  if (operation.category() == Category::matrix || operation.category() == Category::window) {
     // Its columns must be the last axis, for the epilogue to run along them.
     const bool fits = axes_.work == Work::pointwise && fills_rows(result) &&
                       std::ranges::is_sorted(without_gaps(result));

@@ -15,14 +15,14 @@ using AxisMap = std::vector<int>;
 inline constexpr int no_axis = -1;
 
 // Whether it is a constant matrix of floats whose dimension `dim` is long enough to fill panels.
-bool is_worth_packing(const ir::Value& weight, int dim, bool flattens);
+bool is_worth_packing(const ir::Value& weight, int dim);
 // The dimension of the right operand of a `matmul` or `linear` that the result's columns run along.
 int column_dim(const ir::OperationSpec& matmul);
 
 // A dot product or an outer product, which are better off as a `mul` and a `sum`.
 bool is_elementary(const ir::Operation& matmul);
 // Whether a kernel can compute it. Of matmuls, those are the ones that give `f32` or `f64`, but
-// not of two vectors.
+// not of two vectors. A window operation is one once it has a method, and counts as a matmul here.
 bool is_kernel_operation(const ir::Operation& operation);
 
 // Axes are "kept" or "reduced". All reductions and row operations of a group work along all the

@@ -107,4 +107,12 @@ void write_element(DType dtype, void* address, Number value) {
   }
 }
 
+Number least_of(DType dtype) {
+  if (is_float(dtype)) {
+    return -std::numeric_limits<double>::infinity();
+  }
+  const bool is_signed = dtype != DType::u8 && dtype != DType::boolean;
+  return is_signed ? std::numeric_limits<std::int64_t>::min() >> (64 - 8 * size_of(dtype)) : 0;
+}
+
 }  // namespace hostjit

@@ -22,4 +22,7 @@ Number read_element(DType dtype, const void* address);
 // nearest even, by way of `f32`.
 void write_element(DType dtype, void* address, Number value);
 
+// Minus infinity, for floats.
+Number least_of(DType dtype);
+
 }  // namespace hostjit

@@ -198,6 +198,7 @@ class LockStep final : public runtime::Observer, private interp::Host {
     // A sum may be far smaller than its terms, and is only as exact as they are.
     if (std::ranges::any_of(operation.members(), [](const ir::Operation* member) {
           return member->category() == ir::Category::reduction ||
+                 member->opcode == ir::Opcode::convolution || member->opcode == ir::Opcode::pool ||
                  (member->category() == ir::Category::matrix &&
                   member->opcode != ir::Opcode::quantized_linear);
         })) {

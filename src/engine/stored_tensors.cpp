@@ -43,7 +43,7 @@ std::unordered_map<const ir::Weight*, int> packed_dims(const ir::Function& funct
       right = right->producer->operands[0];
       dim = 1 - dim;
     }
-    if (analysis::is_worth_packing(*right, dim, operation.get<bool>("flatten"))) {
+    if (analysis::is_worth_packing(*right, dim)) {
       dims.emplace(right->producer->weight.get(), dim);
     }
   }

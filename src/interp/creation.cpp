@@ -189,6 +189,8 @@ Tensor perform_creation(const Step& step) {
     case ir::Opcode::cholesky:
     case ir::Opcode::solve_triangular:
       return perform_lapack(step);
+    case ir::Opcode::pack_filters:
+      return perform_pack_filters(step);
     case ir::Opcode::index_put:
       return index_put(step);
     case ir::Opcode::argsort:

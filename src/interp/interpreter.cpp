@@ -6,6 +6,7 @@
 #include <new>
 
 #include "analysis/streams.hpp"
+#include "base/panels.hpp"
 #include "hostjit/error.hpp"
 #include "interp/external.hpp"
 #include "interp/frame.hpp"
@@ -493,8 +494,10 @@ class NoRun final : public Surroundings {
   }
 
   Tensor new_tensor(const ir::Operation& /*operation*/, DType dtype, Extents shape) override {
-    return Tensor::empty(dtype, shape);
+    return memory != nullptr ? memory->allocate(dtype, shape) : Tensor::empty(dtype, shape);
   }
+
+  PanelMemory* memory = nullptr;
 };
 
 }  // namespace
@@ -548,12 +551,13 @@ std::optional<Datum> literal(const ir::Value& value) {
 }
 
 Datum evaluate(const ir::Function& function, const ir::Operation& operation,
-               std::span<const Datum> operands) {
+               std::span<const Datum> operands, PanelMemory* memory) {
   if (operation.opcode == Opcode::constant) {
     return operation.weight->peek();
   }
   try {
     NoRun surroundings;
+    surroundings.memory = memory;
     for (const ir::Requirement& requirement : operation.requirements) {
       const std::int64_t left = surroundings.value_of(requirement.left);
       const std::int64_t right = surroundings.value_of(requirement.right);

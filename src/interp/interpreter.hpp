@@ -53,6 +53,6 @@ std::optional<Datum> literal(const ir::Value& value);
 // The result of one operation that has no blocks, no `out=` and no symbols, for folding constants.
 // Throws `RunError` as a run would.
 Datum evaluate(const ir::Function& function, const ir::Operation& operation,
-               std::span<const Datum> operands);
+               std::span<const Datum> operands, PanelMemory* memory = nullptr);
 
 }  // namespace hostjit::interp

@@ -102,6 +102,36 @@ Tensor linear(const Step& step, const Quantized& layout) {
   return result;
 }
 
+Tensor convolution(const Step& step, const Quantized& layout) {
+  const Quantized pixels = ir::pixel_layout_of(step.operation);
+  const Tensor image = row_major(step.tensor(0));
+  const Tensor matrix = row_major(step.tensor(1));
+  Tensor result = step.new_result(step.declared_shape());
+  std::vector<float> weights(layout.n * layout.k);
+  std::vector<float> scales(layout.n * layout.groups());
+  for (std::int64_t at = 0; at < std::ssize(scales); ++at) {
+    scales[at] = decode(layout, static_cast<std::byte*>(matrix.data()), at / layout.groups(),
+                        at % layout.groups(), &weights[at * layout.group]);
+  }
+  std::vector<double> sums(result.element_count());
+  for_each_tap(
+      step, result.shape(), [&](std::int64_t pixel, std::int64_t tap, std::int64_t source) {
+        const auto* row =
+            static_cast<const std::int8_t*>(image.data()) + source * pixels.row_bytes();
+        for (std::int64_t column = 0; column < layout.n; ++column) {
+          for (std::int64_t group = 0; group < pixels.groups(); ++group) {
+            const std::int64_t at = column * layout.groups() + tap * pixels.groups() + group;
+            sums[pixel * layout.n + column] +=
+                scales[at] * dot(pixels, row, group,
+                                 std::span(weights).subspan(at * layout.group, layout.group));
+          }
+        }
+      });
+  std::ranges::transform(sums, static_cast<float*>(result.data()),
+                         [](double sum) { return static_cast<float>(sum); });
+  return result;
+}
+
 Tensor lookup(const Step& step, const Quantized& layout) {
   const Tensor table = row_major(step.tensor(0));
   Tensor result = new_rows(step, step.tensor(1).shape(), layout.k);
@@ -129,9 +159,10 @@ Tensor lookup(const Step& step, const Quantized& layout) {
 }  // namespace
 
 Tensor perform_quantized(const Step& step) {
-  const auto perform = step.operation.opcode == ir::Opcode::quantize           ? quantize
-                       : step.operation.opcode == ir::Opcode::quantized_linear ? linear
-                                                                               : lookup;
+  const auto perform = step.operation.opcode == ir::Opcode::quantize                ? quantize
+                       : step.operation.opcode == ir::Opcode::quantized_linear      ? linear
+                       : step.operation.opcode == ir::Opcode::quantized_convolution ? convolution
+                                                                                    : lookup;
   return perform(step, ir::layout_of(step.operation));
 }
 

@@ -98,6 +98,8 @@ Datum perform(const Step& step) {
       return perform_row(step);
     case ir::Category::matrix:
       return perform_matrix(step);
+    case ir::Category::window:
+      return perform_window(step);
     case ir::Category::creation:
       return perform_creation(step);
     case ir::Category::view:

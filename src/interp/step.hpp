@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <stdexcept>
 #include <string_view>
@@ -50,6 +51,11 @@ Shape dims_from_front(std::span<const ir::Size> dims);
 // Where the element of a `load` or `store` is.
 void* element_address(const Tensor& tensor, std::span<const Datum> indices);
 
+// Gives `visit` each pixel of a window operation's result, with each tap that reads no padding, and
+// the image's pixel there. All are numbered in row-major order. `counts` is the result's shape.
+void for_each_tap(const Step& step, Extents counts,
+                  const std::function<void(std::int64_t, std::int64_t, std::int64_t)>& visit);
+
 // The result of an operation that computes, views or queries.
 Datum perform(const Step& step);
 
@@ -58,6 +64,8 @@ Tensor perform_reduction(const Step& step);
 Tensor perform_row(const Step& step);
 Tensor perform_matrix(const Step& step);
 Tensor perform_quantized(const Step& step);
+Tensor perform_window(const Step& step);
+Tensor perform_pack_filters(const Step& step);
 Tensor perform_attention(const Step& step);
 Tensor perform_lapack(const Step& step);
 Tensor perform_creation(const Step& step);

@@ -43,6 +43,13 @@ std::vector<OperationInfo> make_table() {
   const AttributeSpec shape{"shape", K::sizes, required};
   const AttributeSpec index{"index", K::size, required};
   const AttributeSpec order{"order", K::integers};
+  const AttributeSpec window{"window", K::sizes, required};
+  const AttributeSpec strides{"strides", K::sizes};
+  const AttributeSpec dilations{"dilations", K::sizes};
+  const AttributeSpec before{"before", K::sizes};
+  const AttributeSpec after{"after", K::sizes};
+  const AttributeSpec groups{"groups", K::size};
+  const AttributeSpec transposed{"transposed", K::boolean};
   const AttributeSpec accumulate{"accumulate", K::boolean};
   const AttributeSpec reduce{"op", K::text};
   const AttributeSpec part{"size", K::size};
@@ -158,6 +165,54 @@ std::vector<OperationInfo> make_table() {
        2,
        rules::quantized_lookup,
        {format, group, shape, weight, {"wraps", K::boolean}}},
+
+      {O::convolution,
+       "convolution",
+       C::window,
+       kernel,
+       2,
+       3,
+       rules::convolution,
+       {strides, dilations, before, after, groups, transposed, method}},
+      {O::quantized_convolution,
+       "quantized_convolution",
+       C::window,
+       kernel,
+       2,
+       2,
+       rules::quantized_convolution,
+       {format, group, shape, weight, window, strides, dilations, before, after}},
+      {O::convolution_gradient,
+       "convolution_gradient",
+       C::window,
+       routine,
+       2,
+       2,
+       rules::convolution_gradient,
+       {window, strides, dilations, before, after, groups}},
+      {O::pool,
+       "pool",
+       C::window,
+       kernel,
+       1,
+       1,
+       rules::pool,
+       {{"reduce", K::text, required},
+        window,
+        strides,
+        dilations,
+        before,
+        after,
+        transposed,
+        method}},
+      {O::pack_filters,
+       "pack_filters",
+       C::creation,
+       routine,
+       1,
+       1,
+       rules::pack_filters,
+       {strides, dilations, groups, transposed, method}},
 
       {O::reshape, "reshape", C::view, pure, 1, 1, rules::reshape, {shape}},
       {O::view, "view", C::view, pure, 1, 1, rules::reshape, {shape}},

@@ -17,6 +17,7 @@ enum class Opcode : std::uint8_t {
   random_bits,
   sum, mean, prod, amax, amin, argmax, softmax, cumsum, layer_norm,
   matmul, linear, quantized_linear, quantize, quantized_lookup,
+  convolution, quantized_convolution, convolution_gradient, pool, pack_filters,
   reshape, view, permute, slice, select, expand, shard, unfold, pack,
   full, arange, concat, index_select, index, index_put, argsort, attention,
   lu, cholesky, solve_triangular,
@@ -33,6 +34,7 @@ enum class Category : std::uint8_t {
   reduction,    // removes dimensions, or with `keepdim` makes them 1
   row,          // works along some dimensions and keeps the shape
   matrix,
+  window,      // slides over an image
   creation,    // makes a new tensor in another way
   view,        // the result aliases operand 0 (`reshape`: unless strides force a copy)
   query,       // gives a scalar

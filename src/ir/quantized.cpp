@@ -6,6 +6,7 @@
 
 #include "ir/inference.hpp"
 #include "ir/rules.hpp"
+#include "ir/windows.hpp"
 
 namespace hostjit::ir {
 namespace {
@@ -68,6 +69,12 @@ Quantized layout_of(const Operation& operation) {
           shape[1].constant().value_or(0)};
 }
 
+Quantized pixel_layout_of(const Operation& convolution) {
+  Quantized layout = layout_of(convolution);
+  layout.k /= windows_of(convolution).taps().constant().value_or(1);
+  return layout;
+}
+
 void rules::quantize(Inference& in) {
   const Quantized layout = checked_layout(in);
   give_rows(in, DType::u8, rows_of(in, 0, DType::f32, layout.k), layout.row_bytes());
@@ -84,6 +91,25 @@ void rules::quantized_linear(Inference& in) {
     }
   }
   give_rows(in, DType::f32, rows_of(in, 0, DType::u8, layout.row_bytes()), layout.n);
+}
+
+void rules::quantized_convolution(Inference& in) {
+  const Quantized layout = checked_layout(in);
+  require_panels(in, 1, layout);
+  const std::int64_t taps = checked_windows(in).taps().constant().value_or(0);
+  if (taps == 0 || layout.k % taps != 0 || layout.k / taps % layout.group != 0) {
+    in.fail("quantized_convolution needs whole groups for each tap of its window");
+  }
+  const Quantized pixel = pixel_layout_of(in.operation());
+  if (in.operand(0).is(Opcode::quantize)) {
+    const Quantized rows = layout_of(*in.operand(0).producer);
+    if ((rows.format == Format::bf16) != (layout.format == Format::bf16) ||
+        rows.group != layout.group) {
+      in.fail("quantized_convolution needs pixels that were rounded for its format and group");
+    }
+  }
+  rows_of(in, 0, DType::u8, pixel.row_bytes());
+  in.set_result(Type::dense(DType::f32, slid_shape(in, layout.n)));
 }
 
 void rules::quantized_lookup(Inference& in) {

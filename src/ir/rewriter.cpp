@@ -111,6 +111,25 @@ const Operation& Rewriter::add(OperationSpec spec, std::string result_name) {
   return builder_.add(std::move(spec), std::move(result_name));
 }
 
+void Rewriter::replace(const Operation& operation, OperationSpec spec) {
+  const OperationSpec original = spec_of(operation);
+  spec.outs = original.outs;
+  spec.annotations = original.annotations;
+  spec.location = operation.location;
+  copy(operation, std::move(spec));
+}
+
+void Rewriter::dissolve(const Operation& group) {
+  const Values yielded = rewrite_block(*group.blocks.front());
+  for (std::size_t position = 0; position < yielded.size(); ++position) {
+    if (group.outs.empty()) {
+      map(group.results[position], value({Opcode::copy, {yielded[position]}}));
+    } else {
+      add({Opcode::copy, {yielded[position]}, {}, {mapped(group.outs[position])}});
+    }
+  }
+}
+
 void Rewriter::map(const Value* old_value, const Value* new_value) {
   if (std::exchange(values_[old_value->id], new_value) != nullptr) {
     sizes_.clear();

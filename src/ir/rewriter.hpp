@@ -44,6 +44,13 @@ class Rewriter {
   // Adds an operation at the place in the text of the one being rewritten.
   const Operation& add(OperationSpec spec, std::string result_name = {});
 
+  const Value* value(OperationSpec spec) { return add(std::move(spec)).result(); }
+  // `spec` is the last step of what `operation` becomes, and so takes its name, type and
+  // destination.
+  void replace(const Operation& operation, OperationSpec spec);
+  // Rewrites the members of a `fused` or a `lane0` in its place.
+  void dissolve(const Operation& group);
+
   const Value* mapped(const Value* value);
   Values mapped(std::span<const Value* const> values);
   Size mapped(Size size);

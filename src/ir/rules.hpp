@@ -32,7 +32,14 @@ void argsort(Inference& in);
 // quantized.cpp
 void quantize(Inference& in);
 void quantized_linear(Inference& in);
+void quantized_convolution(Inference& in);
 void quantized_lookup(Inference& in);
+
+// windows.cpp
+void convolution(Inference& in);
+void convolution_gradient(Inference& in);
+void pool(Inference& in);
+void pack_filters(Inference& in);
 
 // rules_attention.cpp
 void attention(Inference& in);

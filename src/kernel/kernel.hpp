@@ -94,13 +94,14 @@ struct Matmul {
   NodeId node;
   Access a;
   Access b;
-  ir::Size terms;
-  ir::Size run;  // a row of `a` is runs of this many terms
-  ir::Size a_term_stride;
-  ir::Size a_run_stride;
-  ir::Size b_term_stride;
-  std::string method;
+  ir::Size terms = {};
+  ir::Size a_term_stride = {};
+  ir::Size b_term_stride = {};
+  std::string method = {};
   std::optional<Quantized> quantized = {};  // then both are bytes
+  // If it is a convolution or a pooling, `a` and `b` tell only which axes are the pixels' and the
+  // channels'.
+  const ir::Operation* window = nullptr;
 };
 
 struct Kernel {

@@ -51,11 +51,14 @@ class Lowering {
   // The axis of a matmul's columns. One column would leave its tiles and its epilogue's vectors
   // nearly empty, so the operands change places, and the rows are the columns.
   int column_axis(const Operation& matmul) const {
+    if (matmul.category() == ir::Category::window) {
+      return domain_.result_map(matmul).back();
+    }
     const ir::Type& right = matmul.operands[1]->type;
     const int column = right.rank() > 1 ? domain_.result_map(matmul).back() : no_axis;
     const AxisMap& left = domain_.operand_map(matmul, 0);
     const bool can_turn = left.size() > 1 && right.dtype == matmul.made_type().dtype &&
-                          !matmul.get<bool>("flatten") && !matmul.operands[1]->is(Opcode::pack);
+                          !matmul.operands[1]->is(Opcode::pack);
     return column == no_axis && can_turn ? left[left.size() - 2] : column;
   }
 
@@ -71,7 +74,8 @@ class Lowering {
           axis == no_axis ? Size(1) : domain_.extents()[static_cast<std::size_t>(axis)]);
     };
     const auto matmul = std::ranges::find_if(members, [](const Operation* member) {
-      return member->category() == ir::Category::matrix;
+      return member->category() == ir::Category::matrix ||
+             member->category() == ir::Category::window;
     });
     const int column = matmul == members.end() ? no_axis : column_axis(**matmul);
     for (int axis = 0; axis < static_cast<int>(axis_of_.size()); ++axis) {
@@ -128,6 +132,10 @@ class Lowering {
       case Opcode::linear:
       case Opcode::quantized_linear:
         return matmul(member);
+      case Opcode::convolution:
+      case Opcode::quantized_convolution:
+      case Opcode::pool:
+        return window(member);
       default:
         return elementwise(member);
     }
@@ -304,13 +312,11 @@ class Lowering {
                .a = access(&left, domain_.operand_map(member, 0), left.type.strides),
                .b = access(&right, domain_.operand_map(member, 1), right.type.strides),
                .terms = right.type.shape[term_dim],
-               .run = left.type.shape.back(),
                .a_term_stride = left.type.strides.back(),
-               .a_run_stride = member.get<bool>("flatten") ? *(left.type.strides.end() - 2) : 0,
                .b_term_stride = right.type.strides[term_dim],
                .method = member.get<std::string>("method")});
     if (member.opcode == Opcode::quantized_linear) {
-      matmul.terms = matmul.run = matmul.quantized.emplace(ir::layout_of(member)).k;
+      matmul.terms = matmul.quantized.emplace(ir::layout_of(member)).k;
     } else if (right.is(Opcode::pack)) {
       matmul.b_term_stride = panel_columns(right.type.dtype);
       matmul.b.strides.back() = 1;
@@ -321,6 +327,18 @@ class Lowering {
     return member.operands.size() > 2 ? element(Opcode::add, {result, operand(member, 2)}) : result;
   }
 
+  NodeId window(const Operation& member) {
+    const NodeId result =
+        add({.kind = Kind::matmul, .dtype = member.made_type().dtype, .axes = kernel_.all_axes()});
+    const AxisSet channels = only(kernel_.kept_count - 1);
+    const std::vector<Size> strides(kernel_.extents.size());
+    kernel_.matmul = {.node = result,
+                      .a = {nullptr, channels - 1, strides},
+                      .b = {nullptr, channels, strides},
+                      .window = &member};
+    return result;
+  }
+
   NodeId widened(const Operation& member, std::size_t index) {
     const NodeId value = operand(member, index);
     return cast(value, ir::arithmetic_dtype(dtype_of(value)));
@@ -329,6 +347,12 @@ class Lowering {
   NodeId operand(const Operation& member, std::size_t index) {
     const ir::Value& value = *member.operands[index];
     if (value.immediate) {
+      // A bound that is known not to be NaN makes it one instruction.
+      const bool is_bound = member.opcode == Opcode::maximum || member.opcode == Opcode::minimum;
+      if (const double* real = std::get_if<double>(&*value.immediate);
+          real != nullptr && is_bound) {
+        return constant(*real, DType::f64);
+      }
       return immediate(*value.immediate, index == 1 && wants_constant(member.opcode));
     }
     if (!value.is_tensor()) {

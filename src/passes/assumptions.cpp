@@ -44,6 +44,14 @@ class Forgetter : public Rewriter {
       return map(operation.result(), mapped(operation.operands.front()));
     }
     OperationSpec spec = spec_of(operation);
+    if (operation.opcode == Opcode::pack_filters) {
+      copy(operation, std::move(spec));
+      return;
+    }
+    if (operation.opcode == Opcode::convolution &&
+        operation.find<std::string>("method") != nullptr) {
+      spec.operands.pop_back();
+    }
     for (std::optional<Annotation>& annotation : spec.annotations) {
       if (annotation) {
         annotation->dense = false;

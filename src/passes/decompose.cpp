@@ -53,7 +53,8 @@ class Decomposer : public Rewriter {
  private:
   void rewrite(const Operation& operation) override {
     const bool grouped = operation.is_grouped() && !must_dissolve(*operation.parent->parent);
-    if (is_quantized(operation) || is_lapack(operation.opcode)) {
+    if (is_quantized(operation) || is_lapack(operation.opcode) ||
+        operation.opcode == Opcode::pack_filters) {
       row_major(operation);
     } else if (must_dissolve(operation)) {
       dissolve(operation);
@@ -76,24 +77,13 @@ class Decomposer : public Rewriter {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
                (target_.gpu || !analysis::is_kernel_operation(operation) ||
-                analysis::is_elementary(operation) || is_slight(operation)) &&
+                analysis::is_elementary(operation) || is_slight(operation) ||
+                operation.get<bool>("flatten")) &&
                !grouped) {
       replace(operation, matmul(operation));
     } else {
       copy(operation);
     }
-  }
-
-  const Value* value(OperationSpec spec) { return add(std::move(spec)).result(); }
-
-  // `spec` is the last step of what `operation` becomes, and so takes its name, type and
-  // destination.
-  void replace(const Operation& operation, OperationSpec spec) {
-    const OperationSpec original = spec_of(operation);
-    spec.outs = original.outs;
-    spec.annotations = original.annotations;
-    spec.location = operation.location;
-    copy(operation, std::move(spec));
   }
 
   // On a GPU every matmul goes to cuBLAS, so a group that was made for the CPU is taken apart.
@@ -102,21 +92,11 @@ class Decomposer : public Rewriter {
     if (operation.opcode == Opcode::lane0) {
       return !target_.gpu;
     }
-    return target_.gpu && operation.opcode == Opcode::fused &&
-           std::ranges::any_of(operation.blocks.front()->operations, [](const Operation* member) {
-             return member->category() == Category::matrix;
+    return operation.opcode == Opcode::fused &&
+           std::ranges::any_of(operation.members(), [&](const Operation* member) {
+             return member->category() == Category::matrix &&
+                    (target_.gpu || member->get<bool>("flatten"));
            });
-  }
-
-  void dissolve(const Operation& group) {
-    const Values yielded = rewrite_block(*group.blocks.front());
-    for (std::size_t position = 0; position < yielded.size(); ++position) {
-      if (group.outs.empty()) {
-        map(group.results[position], value({Opcode::copy, {yielded[position]}}));
-      } else {
-        add({Opcode::copy, {yielded[position]}, {}, {mapped(group.outs[position])}});
-      }
-    }
   }
 
   // The runtime reads and writes them row-major.
@@ -128,7 +108,8 @@ class Decomposer : public Rewriter {
       source().fail(operation.location, what + " runs only on the CPU");
     }
     OperationSpec spec = spec_of(operation);
-    for (const Value*& operand : spec.operands) {
+    const bool takes_strides = operation.opcode == Opcode::pack_filters;
+    for (const Value*& operand : std::span(spec.operands).subspan(takes_strides ? 1 : 0)) {
       if (!operand->type.is_dense() && operation.is_grouped()) {
         source().fail(operation.location,
                       "inside fused, this needs operands that are known to be row-major");
@@ -223,13 +204,11 @@ class Decomposer : public Rewriter {
         operands[position] = value({Opcode::cast, {operands[position]}, {{"dtype", DType::f32}}});
       }
     }
-    if (by_kernel) {
-      return {Opcode::cast,
-              {value({operation.opcode, operands, operation.attributes})},
-              {{"dtype", dtype}}};
-    }
     if (operation.get<bool>("flatten")) {
       operands[0] = flattened(operands[0]);
+    }
+    if (by_kernel) {
+      return {Opcode::cast, {value({operation.opcode, operands})}, {{"dtype", dtype}}};
     }
     const Value* left = operands[0];
     const Value* right = operands[1];

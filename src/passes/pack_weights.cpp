@@ -28,9 +28,8 @@ class WeightPacker : public Rewriter {
       return std::nullopt;
     }
     const int dim = analysis::column_dim(operation);
-    return analysis::is_worth_packing(*operation.operands[1], dim, operation.get<bool>("flatten"))
-               ? std::optional(dim)
-               : std::nullopt;
+    return analysis::is_worth_packing(*operation.operands[1], dim) ? std::optional(dim)
+                                                                   : std::nullopt;
   }
 
   static bool looks_rows_up(const Operation& operation) {

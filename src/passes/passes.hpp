@@ -36,8 +36,10 @@ FunctionPtr drop_unused(const ir::Function& function);
 // Lets attention read keys and values that the program repeats or widens, with no copy.
 bool is_over_heads(const ir::Operation& operation);
 FunctionPtr share_heads(const ir::Function& function);
-// Lets a matmul by a constant read the windows of an image with no copy. Null if there is none.
-FunctionPtr read_windows(const ir::Function& function, const Target& target);
+// Gives each convolution and pooling a method of the CPU's, or spells it out.
+FunctionPtr select_convolution(const ir::Function& function, const Target& target);
+// Lets those take Winograd's method that gain by it.
+FunctionPtr use_winograd(const ir::Function& function);
 // Lets an update of a copy write the original, where the program could not tell.
 FunctionPtr write_in_place(const ir::Function& function);
 FunctionPtr hoist_invariants(const ir::Function& function);

@@ -43,7 +43,9 @@ bool is_matmul(const ir::Operation& operation) {
   return operation.category() == ir::Category::matrix;
 }
 
-bool is_copy(const ir::Operation& operation) { return operation.opcode == ir::Opcode::copy; }
+bool is_window(const ir::Operation& operation) {
+  return operation.category() == ir::Category::window;
+}
 
 bool is_put_or_sort(const ir::Operation& operation) {
   return operation.opcode == ir::Opcode::index_put || operation.opcode == ir::Opcode::argsort;
@@ -67,6 +69,8 @@ constexpr auto passes = std::to_array<Pass>({
     {"inline-scopes", anywhere<inline_scopes>, optional, is_scope},
     // Before `decompose` turns a `concat` into writes, which are never dropped or folded.
     {"simplify", simplify, optional},
+    {"select-convolution", select_convolution, needed, is_window},
+    {"use-winograd", anywhere<use_winograd>, optional, is_window},
     {"start-collectives", anywhere<start_collectives>, needed, ir::is_collective},
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
@@ -78,8 +82,8 @@ constexpr auto passes = std::to_array<Pass>({
     {"decompose", decompose, needed},
     // Again, for the casts and transposes of constants that `decompose` makes.
     {"simplify", simplify, optional},
-    // Once weights are constants.
-    {"read-windows", read_windows, optional, is_copy},
+    // It does nothing any more, but programs name it.
+    {"read-windows", anywhere<drop_unused>, optional, [](const ir::Operation&) { return false; }},
     {"hoist-invariants", anywhere<hoist_invariants>, optional, is_loop},
     {"pack-weights", pack_weights, optional, is_constant},
     {"select-matmul", select_matmul, optional, is_matmul},

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <set>
 #include <unordered_map>
 
@@ -14,6 +15,7 @@
 #include "interp/layout.hpp"
 #include "ir/quantized.hpp"
 #include "ir/rewriter.hpp"
+#include "ir/windows.hpp"
 #include "passes/precision.hpp"
 
 namespace hostjit::passes {
@@ -32,7 +34,7 @@ bool matches(const PrecisionRule& rule, const std::string& name) {
   return fnmatch(rule.pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-// A matmul or a lookup by a matrix of floats that is known now.
+// A matmul, a convolution or a lookup by a matrix of floats that is known now.
 struct Use {
   const Operation* operation;
   const Value* matrix;
@@ -56,6 +58,34 @@ bool is_assembled(const Value* value) {
   const Value* narrow = unwidened(value);
   return narrow->is(Opcode::concat) ? std::ranges::all_of(narrow->producer->operands, is_constant)
                                     : narrow != value && is_constant(narrow);
+}
+
+bool is_convolution(const Use& use) { return use.operation->opcode == Opcode::convolution; }
+
+// As a matrix, if it is one of floats: with groups or phases, it is several.
+std::optional<Quantized> layout_of_filters(const Operation& convolution) {
+  const Type& type = convolution.operands[1]->type;
+  const Windows windows = windows_of(convolution);
+  const std::int64_t count = type.element_count().constant().value_or(0);
+  if (windows.is_transposed || windows.groups != 1 || !windows.is_static() || count == 0 ||
+      !is_float(type.dtype)) {
+    return std::nullopt;
+  }
+  const std::int64_t outputs = type.shape.front().constant().value_or(1);
+  return Quantized{.n = outputs, .k = count / outputs};
+}
+
+// Each pixel is rounded by itself, so each tap is padded to whole groups: the largest that waste no
+// more.
+Quantized with_whole_taps(const Use& use) {
+  Quantized layout = use.layout;
+  if (is_convolution(use) && !windows_of(*use.operation).is_pointwise()) {
+    const std::int64_t inputs = use.matrix->type.shape.back().constant().value_or(1);
+    const std::int64_t padded = (inputs + Quantized::subgroup - 1) & -Quantized::subgroup;
+    layout.group = std::gcd(layout.group, padded);
+    layout.k = layout.k / inputs * padded;
+  }
+  return layout;
 }
 
 std::vector<Use> find_uses(const Function& function) {
@@ -86,6 +116,12 @@ std::vector<Use> find_uses(const Function& function) {
                         {.n = matrix->type.shape[is_transposed ? 1 : 0].constant().value_or(0),
                          .k = matrix->type.shape[is_transposed ? 0 : 1].constant().value_or(0)}});
       }
+    } else if (operation.opcode == Opcode::convolution) {
+      const Value* filters = operation.operands[1];
+      if (const std::optional<Quantized> layout = layout_of_filters(operation);
+          layout && known[filters->id].origin != nullptr) {
+        uses.push_back({&operation, filters, known[filters->id].origin, false, false, *layout});
+      }
     } else if (operation.opcode == Opcode::constant) {
       known[operation.result()->id] = {&operation};
     } else if (operation.info().traits.is_pure && !operation.results.empty() &&
@@ -111,8 +147,9 @@ std::vector<Use> find_uses(const Function& function) {
 }
 
 // A narrow or shallow matrix would be mostly padding.
-bool shrinks(const Quantized& layout) {
-  return layout.panels() * layout.panel_bytes() < layout.n * layout.k * size_of(DType::f32);
+bool shrinks(const Use& use) {
+  const Quantized layout = with_whole_taps(use);
+  return layout.panels() * layout.panel_bytes() < use.layout.n * use.layout.k * size_of(DType::f32);
 }
 
 // Equal bytes are held once in the process, whichever programs and graphs they were made for.
@@ -134,6 +171,20 @@ Tensor held_once(const Tensor& bytes) {
   const auto held = std::make_shared<Tensor>(bytes);
   all.emplace(hash, held);
   return {DType::u8, bytes.data(), bytes.shape(), {}, held};
+}
+
+Tensor as_matrix(const Tensor& filters, const Quantized& layout) {
+  const Tensor rows = filters.clone();
+  const std::int64_t taps = rows.element_count() / rows.shape().back();
+  const std::int64_t from = rows.shape().back() * size_of(rows.dtype());
+  const std::int64_t to = layout.n * layout.k / taps * size_of(rows.dtype());
+  Tensor matrix = Tensor::empty(rows.dtype(), std::array{layout.n, layout.k});
+  for (std::int64_t tap = 0; tap < taps; ++tap) {
+    std::byte* place = static_cast<std::byte*>(matrix.data()) + tap * to;
+    std::fill(std::copy_n(static_cast<const std::byte*>(rows.data()) + tap * from, from, place),
+              place + to, std::byte{});
+  }
+  return matrix;
 }
 
 // Equal for matrices that are one weight, or the same weights joined.
@@ -187,8 +238,6 @@ class Quantizer : public Rewriter {
     copy(operation, std::move(last));
   }
 
-  const Value* value(OperationSpec spec) { return add(std::move(spec)).result(); }
-
   const Value* as(DType dtype, const Value* tensor) {
     return tensor->type.dtype == dtype ? tensor
                                        : value({Opcode::cast, {tensor}, {{"dtype", dtype}}});
@@ -214,13 +263,31 @@ class Quantizer : public Rewriter {
       shape.back() = shape.back() * input->type.shape.back();
       input = value({Opcode::reshape, {input}, {{"shape", shape}}});
     }
+    const bool slides = is_convolution(use) && !windows_of(spec).is_pointwise();
+    if (is_convolution(use) && !slides) {
+      for (std::int64_t dim = 1; const Window& each : windows_of(spec).dims) {
+        input = value({Opcode::slice, {input}, {{"dim", Size(dim++)}, {"step", each.stride}}});
+      }
+    }
     // Both kinds of codes take the same rows.
     const Format format = use.layout.format == Format::bf16 ? Format::bf16 : Format::int8;
-    const Value* rows = value({Opcode::quantize,
-                               {input},
-                               with_group(use, {{"format", std::string(name_of(format))},
-                                                {"size", Size(use.layout.k)}})});
-    const Value* sums = value({Opcode::quantized_linear, {rows, bytes}, attributes_of(use)});
+    const Value* rows =
+        value({Opcode::quantize,
+               {input},
+               with_group(use, {{"format", std::string(name_of(format))},
+                                {"size", slides ? use.matrix->type.shape.back() : use.layout.k}})});
+    std::vector<Attribute> attributes = attributes_of(use);
+    if (slides) {
+      const std::vector<Size>& filters = use.matrix->type.shape;
+      attributes.push_back({"window", std::vector(filters.begin() + 1, filters.end() - 1)});
+      std::ranges::copy_if(spec.attributes, std::back_inserter(attributes),
+                           [](const Attribute& each) {
+                             return std::holds_alternative<std::vector<Size>>(each.value);
+                           });
+    }
+    const Value* sums = value({slides ? Opcode::quantized_convolution : Opcode::quantized_linear,
+                               {rows, bytes},
+                               attributes});
     return spec.operands.size() > 2 ? value({Opcode::add, {sums, spec.operands[2]}}) : sums;
   }
 
@@ -274,18 +341,23 @@ class Quantizer : public Rewriter {
     // A tied table may come as it is, and transposed.
     const Value* matrix = use.matrix;
     bool is_transposed = use.is_transposed;
-    for (; matrix->is(Opcode::permute); matrix = matrix->producer->operands[0]) {
+    for (; matrix->is(Opcode::permute) && !is_convolution(use);
+         matrix = matrix->producer->operands[0]) {
       const Size first = matrix->producer->get<std::vector<Size>>("dims").front();
       is_transposed = is_transposed != (first == 1 || first == -1);
     }
     matrix = unwidened(matrix);
-    std::shared_ptr<const Weight>& weight = encoded_[{identity_of(*matrix), is_transposed}];
+    std::shared_ptr<const Weight>& weight =
+        encoded_[{identity_of(*matrix), is_transposed, use.layout.k}];
     if (weight == nullptr) {
       std::map<const Value*, Datum> known;
       const auto& elements = std::get<Tensor>(evaluated(*matrix, known));
-      const std::optional<Tensor> bytes = encode(
-          use.layout, is_transposed ? interp::permuted(elements, interp::Shape{1, 0}) : elements,
-          memory_);
+      const std::optional<Tensor> bytes =
+          encode(use.layout,
+                 is_convolution(use) ? as_matrix(elements, use.layout)
+                 : is_transposed     ? interp::permuted(elements, interp::Shape{1, 0})
+                                     : elements,
+                 memory_);
       if (!bytes) {
         source().fail(use.operation->location,
                       fmt::format("the weight \"{}\" holds NaN or infinity, which {} cannot",
@@ -298,7 +370,7 @@ class Quantizer : public Rewriter {
   }
 
   std::map<const Operation*, Use> uses_;
-  std::map<std::pair<Identity, bool>, std::shared_ptr<const Weight>> encoded_;
+  std::map<std::tuple<Identity, bool, std::int64_t>, std::shared_ptr<const Weight>> encoded_;
   std::map<Identity, std::shared_ptr<const Weight>> joined_;
   PanelMemory memory_;
 };
@@ -379,9 +451,11 @@ FunctionPtr quantize(const Function& function, std::string_view precision) {
                              sensitive.contains(use.origin->weight.get());
       use.layout.format = is_spared ? Format::int8 : *format;
       use.layout.group = rule->group;
-      use.is_lowered = shrinks(use.layout);
+      use.is_lowered = shrinks(use);
+      use.layout = with_whole_taps(use);
     }
-    if (use.is_lowered || (is_assembled(use.matrix) && !use.operation->is_grouped())) {
+    if (use.is_lowered ||
+        (is_assembled(use.matrix) && !is_convolution(use) && !use.operation->is_grouped())) {
       chosen.push_back(use);
     }
   }
@@ -392,7 +466,7 @@ std::vector<std::string> quantizable_weights(const Function& function) {
   std::vector<std::string> names;
   std::set<std::string> seen;
   for (const Use& use : find_uses(function)) {
-    if (shrinks(use.layout) && seen.insert(name_of_weight(*use.origin)).second) {
+    if (shrinks(use) && seen.insert(name_of_weight(*use.origin)).second) {
       names.push_back(name_of_weight(*use.origin));
     }
   }

@@ -30,15 +30,14 @@ Method method_for(const Operation& matmul, runtime::Isa isa) {
       !std::ranges::all_of(right.strides, &Size::is_constant)) {
     return Method::by_size;
   }
-  const Method method = runtime::matmul::choose(
-      {.rows = *count / columns / matrices,
-       .columns = columns,
-       .terms = *terms,
-       .a_terms_adjoin = left.strides.back() == 1 && !matmul.get<bool>("flatten"),
-       .b_terms_adjoin = right.strides[term_dim] == 1,
-       .b_columns_adjoin = right.strides[dim] == 1,
-       .b_is_narrow = is_half(right.dtype)},
-      isa);
+  const Method method = runtime::matmul::choose({.rows = *count / columns / matrices,
+                                                 .columns = columns,
+                                                 .terms = *terms,
+                                                 .a_terms_adjoin = left.strides.back() == 1,
+                                                 .b_terms_adjoin = right.strides[term_dim] == 1,
+                                                 .b_columns_adjoin = right.strides[dim] == 1,
+                                                 .b_is_narrow = is_half(right.dtype)},
+                                                isa);
   // The kernel turns one column into a row, which changes all but a dot product.
   return columns > 1 || method == Method::dots ? method : Method::by_size;
 }

@@ -5,6 +5,7 @@
 
 #include "analysis/aliases.hpp"
 #include "analysis/domain.hpp"
+#include "base/panels.hpp"
 #include "hostjit/error.hpp"
 #include "interp/interpreter.hpp"
 #include "ir/declaration.hpp"
@@ -179,8 +180,7 @@ class Simplifier : public Rewriter {
       return;
     }
     const Operation& permute = *spec.operands[1]->producer;
-    if (analysis::is_worth_packing(*permute.operands[0], spec.opcode == Opcode::matmul ? 0 : 1,
-                                   false) &&
+    if (analysis::is_worth_packing(*permute.operands[0], spec.opcode == Opcode::matmul ? 0 : 1) &&
         permute.get<std::vector<Size>>("dims") == std::vector<Size>{1, 0} &&
         permute.requirements.empty()) {
       spec.opcode = spec.opcode == Opcode::matmul ? Opcode::linear : Opcode::matmul;
@@ -217,11 +217,13 @@ class Simplifier : public Rewriter {
     if (std::ranges::any_of(spec.operands, is_variable)) {
       return nullptr;
     }
+    const bool packs = operation.opcode == Opcode::pack_filters;
     std::vector<Datum> operands;
     std::int64_t largest = small_constant;
     for (const Value* operand : spec.operands) {
-      const std::optional<Datum> known =
-          spec.opcode == Opcode::copy ? known_or_permuted(*operand) : known_value(*operand);
+      const std::optional<Datum> known = spec.opcode == Opcode::copy || packs
+                                             ? known_or_permuted(*operand)
+                                             : known_value(*operand);
       if (!known) {
         return nullptr;
       }
@@ -229,9 +231,16 @@ class Simplifier : public Rewriter {
       const std::int64_t count = operand->type.element_count().constant().value_or(0);
       largest = spec.opcode == Opcode::concat ? largest + count : std::max(largest, count);
     }
+    if (packs) {
+      const auto packed =
+          std::get<Tensor>(interp::evaluate(source(), operation, operands, &panels_));
+      return add({.opcode = Opcode::constant, .weight = std::make_shared<Weight>(packed)},
+                 operation.result()->name)
+          .result();
+    }
     if (type.element_count().constant() > largest ||
-        ((operation.category() == Category::matrix || operation.opcode == Opcode::attention ||
-          is_lapack(operation.opcode)) &&
+        ((operation.category() == Category::matrix || operation.category() == Category::window ||
+          operation.opcode == Opcode::attention || is_lapack(operation.opcode)) &&
          largest > largest_folded_factor)) {
       return nullptr;
     }
@@ -247,8 +256,7 @@ class Simplifier : public Rewriter {
     }
   }
 
-  // A permuted constant is not row-major and so stays a view, but a copy of it can be folded. That
-  // is how the weight of a convolution comes to be packed.
+  // A permuted constant is not row-major and so stays a view, but a copy of it can be folded.
   std::optional<Datum> known_or_permuted(const Value& value) const {
     if (!value.is(Opcode::permute) || !value.producer->requirements.empty()) {
       return known_value(value);
@@ -274,6 +282,7 @@ class Simplifier : public Rewriter {
 
   bool packs_weights_;  // cuBLAS takes a transposed matrix as it is
   analysis::Aliases aliases_;
+  PanelMemory panels_;
   std::vector<bool> steps_;  // a step that folded to zero would be refused, even if never reached
   std::unordered_map<std::string, const Value*> computed_;
 };

@@ -43,23 +43,6 @@ TEST_CASE("fuse makes one kernel of a row's producers, reductions and consumers"
         "= mul(%x, %r); yield %y; }; return %y");
 }
 
-TEST_CASE("read-windows spares a product the copy of its windows, unless either is written") {
-  const auto read = [](const std::string& between) {
-    return after({"read-windows"},
-                 "func @f(inout %x: f32[B, 20, 2, 5] dense) { %w = constant(values=[0, 1, 2, 3, 4, "
-                 "5, 6, 7, 8, 9, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9]) : f32[1, 20] "
-                 "%all = unfold(%x, dim=1, size=2, step=1, dilation=2) "
-                 "%windows = permute(%all, dims=[0, 1, 4, 2, 3]) %c = copy(%windows) "
-                 "%matrix = view(%c, shape=[B, 18, 20]) " +
-                     between + " %y = linear(%matrix, %w) return %y }");
-  };
-  check_contains(read(""), "view(%windows, shape=[B, 18, 2, 10])");
-  check_contains(read(""), "flatten=true");
-  CHECK(occurrences(read(""), "copy(") == 0);
-  CHECK(occurrences(read("full(0.0, out=%x)"), "flatten") == 0);
-  CHECK(occurrences(read("full(0.0, out=%c)"), "flatten") == 0);
-}
-
 TEST_CASE("fuse stores a value that is needed later, and works inside loops") {
   check_contains(
       body_after({"fuse"}, program("f32[B, 8]",

@@ -50,16 +50,17 @@ void check_block(void (*multiply)(const Block&), DType dtype, std::mt19937& rand
     }
   }
   std::vector<std::byte*> rows;
-  for (Index row = 0; row < height; ++row) {
-    rows.push_back(reinterpret_cast<std::byte*>(&a[row * terms * 2]));
+  for (Index first = 0; first < terms; first += run) {
+    for (Index row = 0; row < height; ++row) {
+      rows.push_back(reinterpret_cast<std::byte*>(&a[(row * terms + first) * 2]));
+    }
   }
   std::vector<T> sums(height * pitch, std::numeric_limits<T>::quiet_NaN());
   multiply({.method = method,
             .rows = rows.data(),
             .height = height,
-            .run = run,
+            .runs = terms / run,
             .term_stride = 1,
-            .run_stride = run * 2,
             .b = {b.data(), dtype, terms, columns,
                   is_packed       ? panel
                   : is_transposed ? 1

@@ -114,7 +114,11 @@ Real tanh(Real x) {
   return copysign(grown / (grown + 2), x);
 }
 
-Real sigmoid(Real x) { return x.constant(1) / (exp(-x) + 1); }
+// One factor scales the exponential: far below 1 it does not matter, and at the top it is infinity.
+Real sigmoid(Real x) {
+  const Reduced reduced(at_least(below_overflow(-x), -40));
+  return x.constant(1) / fma(reduced.less_one() + 1, x.two_to(reduced.rounded.bits()), 1);
+}
 
 Real erf(Real x) {
   if (x.is_double()) {

@@ -69,6 +69,7 @@ NAMES = {
     "innermost_transform": "torch._C._functorch:peek_interpreter_stack",
     "is_all_true": "torch:_is_all_true",
     "new_tangent": "torch:ops.aten._new_zeros_with_same_feature_meta.default",
+    "variable_functions": "torch:_VF",
     "assert_async": "torch:_assert_async",
     "scan": "torch._higher_order_ops.scan:scan",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
@@ -166,6 +167,20 @@ def dual_level_place() -> tuple[dict[str, Any], str]:
 def storage_of(tensor: "torch.Tensor") -> int:
     """Equal for the tensors that share one, also if they are fake."""
     return int(address_of(tensor.untyped_storage()))
+
+
+def base_of(tensor: "torch.Tensor") -> Any:
+    """The tensor that it is a view of, or else itself."""
+    base = _attribute("_base")(tensor)
+    return tensor if base is None else base
+
+
+def global_module_hooks() -> list[dict[Any, Any]]:
+    known = vars(sys.modules["torch.nn.modules.module"])
+    return [
+        known[f"_global_{it}_hooks"]
+        for it in ("forward", "forward_pre", "backward", "backward_pre")
+    ]
 
 
 def version_of(tensor: "torch.Tensor") -> int:

@@ -11,6 +11,10 @@ namespace hostjit::runtime::matmul {
 inline constexpr std::int64_t tile_rows = 6;
 // The sums in a row of the widest tile of several rows. Blocks begin at multiples of it.
 inline constexpr std::int64_t group_bytes = 256;
+// An epilogue reads whole vectors, also past the last sum.
+inline constexpr std::int64_t slack_bytes = 128;
+// A larger b is likely in no near cache.
+inline constexpr std::int64_t max_near_bytes = std::int64_t{128} << 10;
 // The most terms that are copied at a time.
 inline constexpr std::int64_t copied_terms = 256;
 // The rows of a copy of a, in elements. An odd number of cache lines spreads them over its sets.
@@ -19,12 +23,11 @@ inline constexpr std::int64_t copied_row_pitch = copied_terms + 16;
 // The rows and the sums are `f64` if b is, and `f32` otherwise. Strides count elements.
 struct Block {
   Method method;
-  // A row of a is `b.rows` terms, in runs of equal length.
+  // A row of a is `b.rows` terms, in runs of equal length. For each run, where each row has it.
   std::byte* const* rows;
   std::int64_t height;
-  std::int64_t run;
+  std::int64_t runs = 1;
   std::int64_t term_stride;
-  std::int64_t run_stride;
   // Unless null, the rows are evenly spaced and of one run, and are read through a copy here.
   std::byte* room_for_rows;
   // If packed, its strides hold within a panel, and the first column begins one.
@@ -40,5 +43,13 @@ struct Block {
 
   Quantized layout() const { return {format, group, b.columns, b.rows}; }
 };
+
+// With this processor's best kernel.
+void multiply(const Block& block);
+
+// The size of the fewest equal parts of at most `most`, which is a multiple of `unit`.
+constexpr std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit) {
+  return whole <= most ? whole : divide_up(whole, divide_up(whole, most) * unit) * unit;
+}
 
 }  // namespace hostjit::runtime::matmul

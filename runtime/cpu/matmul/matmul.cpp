@@ -23,16 +23,8 @@ constexpr std::int64_t panelled_groups = 4;
 // Blocks of this side cost BLAS under a tenth more than the whole.
 constexpr std::int64_t blas_side = 512;
 constexpr std::int64_t stack_bytes = std::int64_t{48} << 10;
-// An epilogue reads whole vectors, also past the last sum.
-constexpr std::int64_t slack_bytes = 128;
-constexpr std::int64_t max_near_bytes = std::int64_t{128} << 10;
 // With this many blocks for each thread, an uneven share loses less than smaller blocks would.
 constexpr std::int64_t ample_blocks = 4;
-
-// The size of the fewest equal parts of at most `most`, which is a multiple of `unit`.
-std::int64_t even_part(std::int64_t whole, std::int64_t most, std::int64_t unit) {
-  return whole <= most ? whole : divide_up(whole, divide_up(whole, most) * unit) * unit;
-}
 
 std::int64_t sum_bytes_of(const Matmul& given) {
   return given.b_dtype == static_cast<std::int64_t>(DType::f64) ? sizeof(double) : sizeof(float);
@@ -61,7 +53,7 @@ std::int64_t work_of(const Matmul& given, std::int64_t rows, std::int64_t column
     const Shape shape{rows,
                       given.columns,
                       given.terms,
-                      given.a_term_stride == 1 && given.run == given.terms,
+                      given.a_term_stride == 1,
                       given.b_term_stride == 1,
                       given.b_column_stride == 1,
                       bytes_of(dtype) != sum_bytes_of(given)};
@@ -70,9 +62,8 @@ std::int64_t work_of(const Matmul& given, std::int64_t rows, std::int64_t column
   return {method,
           nullptr,
           rows,
-          given.run,
+          1,
           given.a_term_stride,
-          given.a_run_stride,
           nullptr,
           {given.b, dtype, given.terms, given.columns, given.b_term_stride, given.b_column_stride},
           given.is_packed != 0,
@@ -81,11 +72,6 @@ std::int64_t work_of(const Matmul& given, std::int64_t rows, std::int64_t column
           given.columns,
           static_cast<Format>(given.format),
           given.group};
-}
-
-void multiply(const Block& block) {
-  static const auto routine = routines_for(isa()).multiply;
-  (block.b.dtype == DType::u8 ? kernel_for(block.format).multiply : routine)(block);
 }
 
 // A small matmul is one block, and planning it would take as long as the work.
@@ -129,7 +115,7 @@ class Problem {
       count = saturating_product(count, axis->extent);
     }
     model_ = model_of(given, rows_);
-    has_even_rows_ = rows_ == axes_.back().extent && rows_ > 1 && given.run == given.terms;
+    has_even_rows_ = rows_ == axes_.back().extent && rows_ > 1;
   }
 
   std::int32_t solve(Context& context) {
@@ -287,6 +273,33 @@ class Problem {
 };
 
 }  // namespace
+
+void multiply(const Block& block) {
+  static const auto routine = routines_for(isa()).multiply;
+  if (block.b.dtype == DType::u8) {
+    return kernel_for(block.format).multiply(block);
+  }
+  // A recurrent layer reads one matrix again and again. If that is about the size of a cache, it
+  // stays there only if each pass begins with what the last has ended with.
+  constexpr std::int64_t piece = 128;
+  constexpr std::int64_t most_bytes = std::int64_t{4} << 20;
+  thread_local const std::byte* read_forwards = nullptr;
+  const std::int64_t column_bytes = block.b.rows * bytes_of(block.b.dtype);
+  if (!block.is_packed || !block.is_far || block.height > 2 ||
+      column_bytes * block.b.columns > most_bytes ||
+      std::exchange(read_forwards, block.b.data) != block.b.data) {
+    return routine(block);
+  }
+  read_forwards = nullptr;
+  for (std::int64_t left = (block.b.columns - 1) / piece * piece; left >= 0; left -= piece) {
+    Block part = block;
+    part.b.data += left * column_bytes;
+    part.b.columns = std::min(piece, block.b.columns - left);
+    part.sums += left * std::max(bytes_of(block.b.dtype), bytes_of(DType::f32));
+    routine(part);
+  }
+}
+
 }  // namespace matmul
 
 std::int32_t hostjit_matmul(Context* context, const Matmul* matmul, Epilogue epilogue) {

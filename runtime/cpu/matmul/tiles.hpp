@@ -13,11 +13,11 @@ namespace hostjit::runtime::matmul {
 struct Tile {
   std::byte* const* rows;
   std::int64_t terms;
-  // In a row of a: the first term, how many are left in its run, and the gap after a run.
+  // In a row of a: the first term within its run, and how many are left there.
   std::int64_t start;
   std::int64_t left_in_run;
   std::int64_t run;
-  std::int64_t run_gap;
+  std::int64_t height;  // from a run to the next in `rows`
   std::int64_t term_stride;
   const void* b;
   std::int64_t b_term_stride;
@@ -56,8 +56,8 @@ class Tiles {
     const std::int64_t terms = block.b.rows;
     const std::int64_t slice = slice_of(block);
     Tile tile;
-    tile.run = block.run;
-    tile.run_gap = block.run_stride - block.run * block.term_stride;
+    tile.run = block.runs > 1 ? terms / block.runs : terms;
+    tile.height = block.height;
     tile.pitch = block.pitch;
     std::uint32_t offsets[max_prefetch_steps];
     if (block.is_far && block.height > unprefetched_rows) {
@@ -72,21 +72,22 @@ class Tiles {
     for (std::int64_t done = 0; done == 0 || done < terms; done += slice) {
       tile.terms = std::min(slice, terms - done);
       tile.adds = done > 0;
-      const std::int64_t runs = done == 0 || block.run == terms ? 0 : done / block.run;
-      tile.start = done * block.term_stride + runs * tile.run_gap;
-      tile.left_in_run = (runs + 1) * block.run - done;
+      const std::int64_t runs = done == 0 || block.runs == 1 ? 0 : done / tile.run;
+      tile.start = (done - runs * tile.run) * block.term_stride;
+      tile.left_in_run = (runs + 1) * tile.run - done;
       tile.term_stride = block.term_stride;
       multiply_slice(block,
-                     block.room_for_rows != nullptr ? copy_rows(block, done, tile) : block.rows,
+                     block.room_for_rows != nullptr ? copy_rows(block, done, tile)
+                                                    : block.rows + runs * block.height,
                      done, tile);
     }
   }
 
-  // All the rows, by 2^`level` vectors of columns.
+  // All the rows, by 1, 2, 3, 4 or 8 vectors of columns.
   [[gnu::always_inline]] static void multiply_rows(std::int64_t height, int level, Tile& tile) {
     static constexpr auto kernels = []<int... Row>(std::integer_sequence<int, Row...>) {
-      return std::array{std::array{kernel<Row + 1, 1>(), kernel<Row + 1, 2>(), kernel<Row + 1, 4>(),
-                                   kernel<Row + 1, 8>()}...};
+      return std::array{std::array{kernel<Row + 1, 1>(), kernel<Row + 1, 2>(), kernel<Row + 1, 3>(),
+                                   kernel<Row + 1, 4>(), kernel<Row + 1, 8>()}...};
     }(std::make_integer_sequence<int, tile_rows>());
     while (height > 0) {
       const std::int64_t rows = next_rows(height, tile_rows);
@@ -167,9 +168,10 @@ class Tiles {
         block.method == Method::panels || (Kind != E::native && block.height > 4 * tile_rows);
     for (std::int64_t column = 0, width = 0; column < block.b.columns; column += width) {
       const std::int64_t left = block.b.columns - column;
-      const int vectors = std::min<int>(widest(block.height),
-                                        std::bit_floor<std::uint32_t>(divide_up(left, lanes)));
-      const int level = std::countr_zero(static_cast<unsigned>(vectors));
+      const std::int64_t wanted =
+          std::min<std::int64_t>(widest(block.height), divide_up(left, lanes));
+      const int level = wanted == 8 ? 4 : static_cast<int>(std::min<std::int64_t>(wanted, 4)) - 1;
+      const int vectors = level == 4 ? 8 : level + 1;
       width = vectors * lanes;
       const Strided part =
           part_of(block, done, tile.terms, column, block.is_packed ? width : std::min(width, left));
@@ -186,8 +188,8 @@ class Tiles {
         multiply_rows(block.height, level, tile);
         continue;
       }
-      static constexpr std::array copiers{copy_vectors<1>, copy_vectors<2>, copy_vectors<4>,
-                                          copy_vectors<8>};
+      static constexpr std::array copiers{copy_vectors<1>, copy_vectors<2>, copy_vectors<3>,
+                                          copy_vectors<4>, copy_vectors<8>};
       is_readable ? copiers[level](tile, copy) : E::copy_in(part, copy, width);
       tile.b = copy;
       tile.b_term_stride = width;
@@ -224,17 +226,18 @@ class Tiles {
   template <int Rows, int Vectors>
   static void add_outer_products(Tile& tile) {
     Vector sums[Rows][Vectors] = {};
-    const T* rows[Rows];
-#pragma GCC unroll 8
-    for (int row = 0; row < Rows; ++row) {
-      rows[row] = reinterpret_cast<const T*>(tile.rows[row]);
-    }
+    std::byte* const* table = tile.rows;
     const auto* b = static_cast<const Stored*>(tile.b);
     const std::uint32_t* ahead = tile.ahead.offsets;
     const std::uint32_t* const last = ahead + tile.terms;
     std::int64_t offset = tile.start;
     for (std::int64_t run = tile.left_in_run; ahead != last;
-         run = tile.run, offset += tile.run_gap) {
+         run = tile.run, offset = 0, table += tile.height) {
+      const T* rows[Rows];
+#pragma GCC unroll 8
+      for (int row = 0; row < Rows; ++row) {
+        rows[row] = reinterpret_cast<const T*>(table[row]);
+      }
       const std::uint32_t* const end = ahead + std::min<std::int64_t>(run, last - ahead);
       do {
         if constexpr (Rows > unprefetched_rows) {

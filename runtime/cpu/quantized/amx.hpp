@@ -21,7 +21,7 @@ class MatrixDot : public Dot {
     const std::int64_t pitch = block.height > 1 ? block.rows[1] - block.rows[0] : 0;
     const auto is_uneven = [&](std::byte* row, std::byte* next) { return next - row != pitch; };
     std::byte* const* const end = block.rows + block.height;
-    if (block.height < matrix_rows || (!is_bf16 && block.group < line) ||
+    if (block.height < matrix_rows || block.runs > 1 || (!is_bf16 && block.group < line) ||
         std::adjacent_find(block.rows, end, is_uneven) != end) {
       return QuantizedTiles<Isa, Dot>::multiply(block);
     }
@@ -117,7 +117,7 @@ class MatrixDot : public Dot {
     for (int row = 0; row < Down * matrix_rows; ++row) {
       for (int panel = 0; panel < Across; ++panel) {
         float* own = tile.sums + row * tile.pitch + (first_panel + panel) * tile.sums_stride;
-        L::store(own, tile.first > 0 ? L::load(own) + totals[row][panel] : totals[row][panel]);
+        L::store(own, tile.adds ? L::load(own) + totals[row][panel] : totals[row][panel]);
       }
     }
   }

@@ -23,6 +23,7 @@ struct QuantizedTile {
   float* sums;
   std::int64_t pitch;
   std::int64_t sums_stride;  // between panels
+  bool adds;
   // Each step asks for what lies here, and twice moves on by `ahead_step`.
   const std::byte* ahead;
   std::int64_t ahead_step;
@@ -79,16 +80,21 @@ class QuantizedTiles {
   static void multiply_panels(const Block& block, const Quantized& layout, std::int64_t panel,
                               int panels, std::int64_t stride, QuantizedTile& tile) {
     alignas(64) std::byte copy[is_bf16 ? 1 : Dot::panels * unpacked.bytes_before(quantized_slice)];
-    const std::int64_t padded = layout.padded_k();
+    const std::int64_t padded = block.runs > 1 ? layout.k / block.runs : layout.padded_k();
     const std::byte* b = block.b.data + panel * layout.panel_bytes();
-    for (std::int64_t first = 0; first < padded; first += quantized_slice) {
+    const auto advance = [&](std::int64_t& run, std::int64_t& first) {
+      first = first + quantized_slice < padded ? first + quantized_slice : 0;
+      run += first == 0 ? 1 : 0;
+    };
+    for (std::int64_t run = 0, first = 0; run < block.runs; advance(run, first)) {
+      tile.adds = run > 0 || first > 0;
       tile.first = first * (is_bf16 ? 2 : 1);
       tile.end = std::min(first + quantized_slice, padded) * (is_bf16 ? 2 : 1);
       tile.row_groups =
           padded + (first == 0 ? 0 : first / layout.group * std::int64_t{sizeof(RowGroup)});
-      tile.rows = block.rows;
+      tile.rows = block.rows + run * block.height;
       tile.sums = reinterpret_cast<float*>(block.sums) + panel * Quantized::panel;
-      tile.b = b + (first == 0 ? 0 : layout.bytes_before(first));
+      tile.b = b + (tile.adds ? layout.bytes_before(run * padded + first) : 0);
       tile.panel_stride = stride;
       if constexpr (!is_bf16) {
         if (layout.format == Format::int4 && block.height <= thin_rows) {
@@ -292,7 +298,7 @@ class QuantizedTiles {
     float* const first_sum = tile.sums;
     const std::int64_t pitch = tile.pitch;
     const std::int64_t sums_stride = tile.sums_stride;
-    const bool adds = tile.first > 0;
+    const bool adds = tile.adds;
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 8

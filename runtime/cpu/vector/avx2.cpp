@@ -11,6 +11,7 @@
 #endif
 
 #include "runtime/cpu/attention/attend.hpp"
+#include "runtime/cpu/convolution/vectors.hpp"
 #include "runtime/cpu/matmul/tiles.hpp"
 #include "runtime/cpu/quantized/rounding.hpp"
 #include "runtime/cpu/quantized/tiles.hpp"
@@ -66,7 +67,7 @@ struct VnniDot : matmul::TileOf<6, 1, true>, matmul::AsStored<Avx2> {
 }  // namespace
 
 const Routines avx2_routines{attention::attend<Avx2>, matmul::multiply<Avx2>,
-                             Rounding<Avx2>::round_row};
+                             Rounding<Avx2>::round_row, convolution::Vectors<Avx2>::routines()};
 
 namespace matmul {
 const QuantizedKernel avx2_integers{"AVX2", QuantizedTiles<Avx2, SignDot>::multiply};

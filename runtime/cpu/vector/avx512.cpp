@@ -12,6 +12,7 @@
 #endif
 
 #include "runtime/cpu/attention/attend.hpp"
+#include "runtime/cpu/convolution/vectors.hpp"
 #include "runtime/cpu/matmul/tiles.hpp"
 #include "runtime/cpu/quantized/amx.hpp"
 #include "runtime/cpu/quantized/rounding.hpp"
@@ -125,7 +126,8 @@ struct Amx {
 }  // namespace
 
 const Routines avx512_routines{attention::attend<Avx512>, matmul::multiply<Avx512>,
-                               Rounding<Avx512>::round_row};
+                               Rounding<Avx512>::round_row,
+                               convolution::Vectors<Avx512>::routines()};
 
 namespace matmul {
 const QuantizedKernel avx512_integers{"AVX-512", QuantizedTiles<Avx512, SignDot>::multiply};

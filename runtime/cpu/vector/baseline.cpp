@@ -1,5 +1,6 @@
 // The vector code with the instructions that every processor has.
 #include "runtime/cpu/attention/attend.hpp"
+#include "runtime/cpu/convolution/vectors.hpp"
 #include "runtime/cpu/matmul/tiles.hpp"
 #include "runtime/cpu/quantized/rounding.hpp"
 #include "runtime/cpu/quantized/tiles.hpp"
@@ -40,7 +41,8 @@ struct SignedDot : matmul::TileOf<4, 1>, matmul::AsStored<Baseline> {
 }  // namespace
 
 const Routines baseline_routines{attention::attend<Baseline>, matmul::multiply<Baseline>,
-                                 Rounding<Baseline>::round_row};
+                                 Rounding<Baseline>::round_row,
+                                 convolution::Vectors<Baseline>::routines()};
 
 namespace matmul {
 const QuantizedKernel portable_integers{"portable",

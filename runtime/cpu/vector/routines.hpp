@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cpu/attention/head.hpp"
+#include "runtime/cpu/convolution/pieces.hpp"
 #include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/quantized/kernels.hpp"
 
@@ -11,6 +12,7 @@ struct Routines {
   void (*attend)(const attention::Head& head);
   void (*multiply)(const matmul::Block& block);
   void (*round_row)(const Quantized& layout, const float* row, std::byte* bytes);
+  convolution::Routines convolution;
 };
 
 extern const Routines baseline_routines;

@@ -277,7 +277,7 @@ TEST_CASE("code for other processors calls nothing but the C library") {
       all_of("%a: f64[N]", {"cast(%a, dtype=f16)", "cast(%a, dtype=bf16)"}),
       all_of("%a: i64[N]", {"cast(%a, dtype=f16)", "pow(%a, %a)"}),
       all_of("%a: f16[N]", {"cast(%a, dtype=f64)", "cast(%a, dtype=i64)", "sin(%a)"}),
-      product(DType::f32, "%x: {}[M, 3, 600]", "%y = linear(%x, %w, flatten=true)", 21, 1800),
+      product(DType::f32, "%x: {}[M, 1800]", "%y = linear(%x, %w)", 21, 1800),
       {"%x: f16[M, N], %i: i64[37]", "%y = index_select(%x, %i, dim=1)"},
       {"%x: f32[M, N], %i: i64[K]", "%y = index_select(%x, %i, dim=1)"},
       {"%a: f64[]", "%y = cast(%a, dtype=f16)"},

@@ -48,6 +48,9 @@ bool takes(const ir::OperationInfo& operation, DType dtype) {
       operation.opcode == Opcode::cast || operation.opcode == Opcode::where) {
     return false;
   }
+  if (operation.opcode == Opcode::random_bits) {
+    return dtype == DType::i64;
+  }
   if (operation.name.starts_with("shift") || operation.promotion == ir::Promotion::bitwise) {
     return !is_float(dtype) &&
            (dtype != DType::boolean || operation.promotion == ir::Promotion::bitwise);

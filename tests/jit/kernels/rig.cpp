@@ -195,13 +195,13 @@ std::int32_t KernelRig::run(const std::vector<Datum>& arguments, std::int64_t pa
   words.resize(words.size() + static_cast<std::size_t>(state_->call.scratch_words));
   const std::int64_t items = evaluate(state_->call.items);
   std::int32_t status = 0;
-  if (state_->call.is_matmul) {
+  if (!state_->call.routine.empty()) {
     runtime::Context context{.threads = parts};
     status = runtime::hostjit_matmul(
         &context, reinterpret_cast<const runtime::Matmul*>(words.data()),
         std::bit_cast<runtime::Epilogue>(std::bit_cast<std::uintptr_t>(state_->kernel)));
   }
-  for (std::int64_t part = state_->call.is_matmul ? 0 : parts; part-- > 0;) {
+  for (std::int64_t part = !state_->call.routine.empty() ? 0 : parts; part-- > 0;) {
     status |= state_->kernel(words.data(), items * part / parts, items * (part + 1) / parts);
   }
   if (status != 0 && !state_->call.may_fail) {

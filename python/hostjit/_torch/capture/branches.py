@@ -138,6 +138,8 @@ def _is_asked_by_python(frame: FrameType | None, caller: FrameType) -> bool:
 def _is_branch_of_model(frame: FrameType, test: sympy.Basic) -> bool:
     """PyTorch's own tests choose among layouts and equal algorithms, which changes no result."""
     is_pytorch = frame.f_globals.get("__name__", "").startswith("torch.")
+    # But these refuse to normalize a lone element.
+    is_pytorch &= frame.f_code.co_name not in ("_verify_batch_size", "_verify_spatial_size")
     return not is_pytorch and not _is_moot_test_for_causality(frame, test)
 
 

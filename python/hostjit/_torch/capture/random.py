@@ -31,9 +31,10 @@ _TRIES = 24
 class Draws:
     """Each use has a number of its own, and each generator a key."""
 
-    def __init__(self) -> None:
+    def __init__(self, next_use: Callable[[Any], int] | None = None) -> None:
         self.generators: list[torch.Generator | None] = []
-        self._uses = itertools.count()
+        uses = itertools.count()
+        self._next_use = next_use or (lambda _: next(uses))
 
     def bits(self, like: Tensor, generator: Any) -> Tensor:
         known = [it and compat.address_of(it) for it in self.generators]
@@ -41,7 +42,9 @@ class Draws:
             self.generators.append(generator)
             known.append(address)
         source = known.index(address)
-        drawn: Tensor = torch.ops.hostjit.bits(like.shape, next(self._uses), source, like.device)
+        drawn: Tensor = torch.ops.hostjit.bits(
+            like.shape, self._next_use(generator), source, like.device
+        )
         return drawn
 
     def table(self) -> dict[Any, Callable[..., Any]]:

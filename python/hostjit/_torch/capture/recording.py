@@ -76,17 +76,18 @@ class Recorder(compat.TorchDispatchMode):
         node.meta["val"] = example
         return self.bind(example, node) if isinstance(example, torch.Tensor) else node
 
-    def empty(self, shape: Sequence[Any], like: torch.Tensor, dtype: Any = None) -> torch.Tensor:
+    def empty(
+        self, shape: Sequence[Any], like: torch.Tensor, dtype: Any = None, strides: Any = None
+    ) -> torch.Tensor:
         """A fake tensor that no node stands for yet."""
         with compat.disable_modes(), self.mode:
+            if strides is not None:
+                return torch.empty_strided(shape, strides, dtype=like.dtype, device=like.device)
             return torch.empty(shape, dtype=dtype or like.dtype, device=like.device)
 
     def capture(self, name: str, real: torch.Tensor) -> torch.Tensor:
         """The fake tensor that stands for this one."""
-        with compat.disable_modes(), self.mode:
-            example = torch.empty_strided(
-                real.shape, real.stride(), dtype=real.dtype, device=real.device
-            )
+        example = self.empty(real.shape, real, strides=real.stride())
         self.captured[self.argument(name, example)] = real
         self._fakes[id(real)] = example
         return example

@@ -14,7 +14,16 @@ from torch.fx import GraphModule
 
 from hostjit._errors import ProgramError
 from hostjit._torch import compat, graph
-from hostjit._torch.capture import branches, caches, corrections, layouts, lowering, random, state
+from hostjit._torch.capture import (
+    branches,
+    caches,
+    corrections,
+    layouts,
+    lowering,
+    random,
+    recurrent,
+    state,
+)
 from hostjit._torch.compat import pytree
 
 
@@ -40,6 +49,7 @@ def trace(
             layouts.recording_contiguous(module),
             state.watching(module) as changes,
             corrections.pooling_without_guards(),
+            recurrent.as_loops(),
         ):
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         # Tracing again is slow, and often needless.

@@ -128,5 +128,33 @@ class Body(Writer):
             self.symbols = symbols
             self._shared.clear()
 
+    def carry(self, carried: Sequence[Value], initial: Sequence[Any]) -> str:
+        pairs = [
+            f"{it.name} = {self.text(start)}" for it, start in zip(carried, initial, strict=True)
+        ]
+        return f"carry({', '.join(pairs)})" if pairs else ""
+
+    @contextlib.contextmanager
+    def counting(
+        self, bounds: Sequence[Any], initial: Sequence[Any]
+    ) -> Iterator[tuple[Value, list[Value], list[Value]]]:
+        """A `for`. Gives its index, what it carries, which the caller updates, and its results."""
+        index, carried, results = (
+            self.fresh(),
+            [self.fresh() for _ in initial],
+            [self.fresh() for _ in initial],
+        )
+        loop = f"for {index.name} in range({', '.join(map(self.text, bounds))})"
+        self.open(results, f"{loop} {self.carry(carried, initial)}")
+        with self.block():
+            yield index, carried, results
+            self.finish("yield", carried)
+
+    @contextlib.contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        self.open([], f"if {condition.name}")
+        with self.block():
+            yield
+
     def finish(self, terminator: str, operands: Sequence[object]) -> None:
         self.lines.append(f"{terminator} {', '.join(map(self.text, operands))}".strip())

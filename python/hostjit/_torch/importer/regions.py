@@ -11,7 +11,7 @@ import torch
 from torch.fx import Graph, GraphModule
 
 from hostjit._torch.importer.body import Body
-from hostjit._torch.importer.writer import Tensor, Unsupported, Value
+from hostjit._torch.importer.writer import Tensor, Unsupported
 
 Inline: TypeAlias = Callable[[Graph, Sequence[Any], Sequence[Any]], list[Any]]
 
@@ -44,8 +44,8 @@ def while_loop(
     captured: Sequence[Any],
 ) -> list[Any]:
     results = [ir.fresh() for _ in initial]
-    carried, carry = _carry(ir, initial)
-    ir.open(results, f"while {carry}")
+    carried = [ir.fresh() for _ in initial]
+    ir.open(results, f"while {ir.carry(carried, initial)}")
     with ir.block("} do {"):
         (predicate,) = inline(test.graph, carried, captured)
         ir.lines.append(f"cond {_truth(ir, predicate)}")
@@ -67,16 +67,13 @@ def scan(
         raise Unsupported("over no tensor")
     count = len(initial)
     stacks = [out and ir("alloc", type=out) for out in outs[count:]]
-    results, index = [ir.fresh() for _ in initial], ir.fresh()
-    carried, carry = _carry(ir, initial)
-    ir.open(results, f"for {index.name} in range(0, {ir.text(sequences[0].shape[0])}, 1) {carry}")
-    with ir.block():
+    with ir.counting((0, sequences[0].shape[0], 1), initial) as (index, carried, results):
         rows = [ir("select", sequence, dim=0, index=index) for sequence in sequences]
         yielded = inline(step.graph, carried, [*rows, *captured])
         for stack, row in zip(stacks, yielded[count:], strict=True):
             if stack is not None:
                 ir.store(row, ir("select", stack, dim=0, index=index))
-        ir.finish("yield", yielded[:count])
+        carried[:] = yielded[:count]
     return [*results, *stacks]
 
 
@@ -99,9 +96,3 @@ def _truth(ir: Body, predicate: object) -> str:
     if isinstance(predicate, Tensor):
         predicate = ir("item", ir.cast(predicate, torch.bool))
     return ir.text(predicate)
-
-
-def _carry(ir: Body, initial: Sequence[Any]) -> tuple[list[Value], str]:
-    carried = [ir.fresh() for _ in initial]
-    pairs = [f"{it.name} = {ir.text(start)}" for it, start in zip(carried, initial, strict=True)]
-    return carried, f"carry({', '.join(pairs)})" if pairs else ""

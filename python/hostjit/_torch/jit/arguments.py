@@ -34,14 +34,23 @@ def numbers_in(leaves: Sequence[Any]) -> dict[Position, Any]:
     return found
 
 
+class StridesMatter(Exception):
+    """An argument that is written was traced as row-major, and is not."""
+
+
 class Arguments:
     """The test is Python that is put together here, of indices and symbols alone: `a` is the leaves,
     `h` the optimizers' numbers, and `c` the constants."""
 
     def __init__(
-        self, recorder: JitRecorder, leaves: Sequence[Any], dynamic: Collection[Position]
+        self,
+        recorder: JitRecorder,
+        leaves: Sequence[Any],
+        dynamic: Collection[Position],
+        has_strides: bool,
     ) -> None:
         self._recorder, self._dynamic = recorder, dynamic
+        self._leaves, self._has_strides = leaves, has_strides
         self._tests, self._constants = [f"len(a) == {len(leaves)}"], list[Any]()
         # For each symbol, where a call has it.
         self._symbols: list[tuple[sympy.Symbol, Any, str]] = []
@@ -87,10 +96,11 @@ class Arguments:
             f"{name}.is_cpu" if real.is_cpu else f"{name}.device == {self._constant(real.device)}"
         )
         self._tests.append(f"{name}.requires_grad is {real.requires_grad}")
+        is_exact = self._has_strides and not real.is_contiguous()
         dims = [
             dim
             for dim, size in enumerate(shape)
-            if (at, dim) in self._dynamic and (size > 1 or not dim)
+            if (at, dim) in self._dynamic and (size > 1 or not dim) and not is_exact
         ]
         if dims:
             self._tests.append(f"{name}.ndim == {real.ndim}")
@@ -104,9 +114,28 @@ class Arguments:
                 self.sizes.append(size)
         else:
             self._tests.append(f"{name}.shape == {self._constant(real.shape)}")
-        example = self._recorder.empty(shape, real).requires_grad_(real.requires_grad)
-        self.nodes[at] = self._recorder.argument("argument", example)
+        example = self._recorder.empty(shape, real, strides=real.stride() if is_exact else None)
+        self.nodes[at] = self._recorder.argument(
+            "argument", example.requires_grad_(real.requires_grad)
+        )
         return example
+
+    def guard_memory(self, written: Collection[Node], deferred: Collection[int]) -> None:
+        """Strides decide whether a write to `x.contiguous()` is one to `x`. And no argument may show
+        the storages whose writes are `deferred`."""
+        for at, node in self.nodes.items():
+            if not isinstance(real := self._leaves[at], Tensor):
+                continue
+            if deferred:
+                self._tests.append(
+                    f"{self._constant(compat.storage_of)}(a[{at}]) not in {self._constant(deferred)}"
+                )
+            if self._has_strides and not real.is_contiguous():
+                self._tests.append(f"a[{at}].stride() == {real.stride()}")
+            elif node in written and not real.is_contiguous():
+                raise StridesMatter
+            elif node in written:
+                self._tests.append(f"a[{at}].is_contiguous()")
 
     def free(self, place: Place) -> None:
         """Puts symbols in the place of a float of an optimizer's, or of a tuple of them."""

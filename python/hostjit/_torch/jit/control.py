@@ -86,34 +86,6 @@ class JitImporter(Importer):
         yield
         self.ir.trip = outer
 
-    @contextlib.contextmanager
-    def counting(
-        self, bounds: Sequence[Any], initial: Sequence[Value]
-    ) -> Iterator[tuple[Value, list[Value], list[Value]]]:
-        """A `for`. Gives its index, what it carries, which the caller updates, and its results."""
-        ir = self.ir
-        index, carried, results = (
-            ir.fresh(),
-            [ir.fresh() for _ in initial],
-            [ir.fresh() for _ in initial],
-        )
-        loop = f"for {index.name} in range({', '.join(map(ir.text, bounds))})"
-        ir.open(results, f"{loop} {_carry(ir, carried, initial)}")
-        with ir.block():
-            yield index, carried, results
-            ir.finish("yield", carried)
-
-    @contextlib.contextmanager
-    def only_if(self, condition: Value) -> Iterator[None]:
-        self.ir.open([], f"if {condition.name}")
-        with self.ir.block():
-            yield
-
-
-def _carry(ir: Any, carried: Sequence[Value], initial: Sequence[Any]) -> str:
-    pairs = [f"{it.name} = {ir.text(start)}" for it, start in zip(carried, initial, strict=True)]
-    return f"carry({', '.join(pairs)})" if pairs else ""
-
 
 def _truth(ir: Any, value: Any) -> str:
     value = ir("item", ir.cast(value, torch.bool)) if isinstance(value, Tensor) else value
@@ -199,13 +171,11 @@ class Scan(Control):
         every = ir("maximum", ir("floordiv", count + REPORTS - 1, REPORTS), 1)
         initial = [importer.passed_on(it) for it in initial]
         with (
-            importer.counting((0, count, 1), initial) as (trip, carried, results),
+            ir.counting((0, count, 1), initial) as (trip, carried, results),
             importer.trip(trip),
         ):
             is_due = (
-                self.checkpoint
-                and any(saved)
-                and importer.only_if(ir("eq", ir("rem", trip, span), 0))
+                self.checkpoint and any(saved) and ir.only_if(ir("eq", ir("rem", trip, span), 0))
             )
             with is_due or contextlib.nullcontext():
                 for stack, value in zip(saved, carried, strict=True):
@@ -229,7 +199,7 @@ class Scan(Control):
             carried[:] = map(importer.passed_on, values, self.after)
             if self.progress is not None:
                 done = ir("add", trip, 1)
-                with importer.only_if(
+                with ir.only_if(
                     ir("or", ir("eq", ir("rem", done, every), 0), ir("eq", done, count))
                 ):
                     ir.effect("call @progress", self.progress, done, count)
@@ -268,7 +238,7 @@ class ReverseScan(Control):
         ) -> list[Value]:
             bounds = ir("sub", end, 1), ir("sub", first, 1), -1
             with (
-                importer.counting(bounds, initial) as (trip, carried, results),
+                ir.counting(bounds, initial) as (trip, carried, results),
                 importer.trip(trip),
             ):
                 carries = [ir("select", it, dim=0, index=ir("sub", trip, first)) for it in kept]
@@ -307,12 +277,12 @@ class ReverseScan(Control):
             span = loop.span(ir, count)
             kept = [ir("alloc", type=Type(it.dtype, (span, *it.shape[1:]))) for it in saved]
             last = ir("floordiv", count - 1, span)
-            with importer.counting((last, -1, -1), initial) as (part, carried, results):
+            with ir.counting((last, -1, -1), initial) as (part, carried, results):
                 first = ir("mul", part, span)
                 end = ir("minimum", ir("add", first, span), count)
                 start = [ir("copy", ir("select", it, dim=0, index=part)) for it in saved]
                 with (
-                    importer.counting((first, end, 1), start) as (trip, carries, _),
+                    ir.counting((first, end, 1), start) as (trip, carries, _),
                     importer.trip(trip),
                 ):
                     for stack, value in zip(kept, carries, strict=True):
@@ -337,13 +307,13 @@ class While(Control):
     def write(self, importer: JitImporter, types: Any, /, *operands: Any) -> list[Any]:
         ir, initial = importer.ir, [0, *map(importer.passed_on, operands[0])]
         (trip, *carried), results = ([ir.fresh() for _ in initial] for _ in range(2))
-        ir.open(results, f"while {_carry(ir, [trip, *carried], initial)}")
+        ir.open(results, f"while {ir.carry([trip, *carried], initial)}")
         with ir.block("} do {"), importer.trip(trip):
             ir.lines.append(f"cond {_truth(ir, *self.test.values(importer, carried))}")
         with ir.block(), importer.trip(trip):
             after, done = self.step.write(importer, carried), ir("add", trip, 1)
             if self.progress is not None:
-                with importer.only_if(ir("eq", ir("rem", done, TRIPS_A_REPORT), 0)):
+                with ir.only_if(ir("eq", ir("rem", done, TRIPS_A_REPORT), 0)):
                     ir.effect("call @progress", self.progress, done, -1)
             ir.finish("yield", [done, *after])
         return results[1:]

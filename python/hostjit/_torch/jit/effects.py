@@ -2,14 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from hostjit._errors import ProgramError
 from hostjit._torch import compat
 from hostjit._torch.capture import recording
 from hostjit._torch.capture.places import ABSENT, Place
@@ -30,11 +31,12 @@ class Lost(Exception):
 class Template:
     """A nested value, whose tensors and symbols are results of the native call."""
 
-    def __init__(self, value: Any, results: list[Any]) -> None:
+    def __init__(self, value: Any, results: list[Any], varying: Collection[int]) -> None:
+        """So are the real tensors with these ids, since each call has others in their places."""
         self._leaves, self._spec = pytree.tree_flatten(value)
         self._places = []
         for at, leaf in enumerate(self._leaves):
-            if isinstance(leaf, (compat.FakeTensor, *SYMBOLIC_TYPES)):
+            if isinstance(leaf, (compat.FakeTensor, *SYMBOLIC_TYPES)) or id(leaf) in varying:
                 # Two names for one tensor stay so.
                 same = [position for position, it in enumerate(results) if it is leaf]
                 self._places.append((at, same[0] if same else len(results)))
@@ -54,21 +56,20 @@ class Template:
 
 @dataclass
 class Effects:
-    assignments: list[tuple[Place, Template]] = field(default_factory=list)
+    result: Template
+    assignments: list[tuple[Place, Template]]
     # The places whose tensors are read at each call, with those that the trace found there.
-    variables: dict[Place, Any] = field(default_factory=dict)
-    # A gradient that is there already, and the one that is to be written into it.
-    stores: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    variables: dict[Place, Any]
+    # The tensors and symbols that those templates need. The first few are the result's.
+    results: list[Any]
+    returned_count: int
 
 
 def is_gradient(place: Place) -> bool:
     return place.key == "grad" and isinstance(place.holder, Tensor)
 
 
-def effects_of(reach: Reach, results: list[Any], returned: Sequence[Any]) -> Effects:
-    """Adds the tensors that are assigned to `results`."""
-    effects, changes = Effects(), reach.changes()
-
+def effects_of(reach: Reach, returned: Any) -> Effects:
     def is_alone(value: Any) -> bool:
         leaves = pytree.tree_leaves(value)
         return bool(leaves) and all(
@@ -76,10 +77,16 @@ def effects_of(reach: Reach, results: list[Any], returned: Sequence[Any]) -> Eff
             for it in leaves
         )
 
-    kept = {id(it) for it in pytree.tree_leaves([returned, [it.read() for it in changes]])}
-    for place, old in reach.values.items():
-        if is_gradient(place) and is_alone(old):
-            effects.variables[place] = old
+    changes, results = reach.changes(), list[Any]()
+    places = [*filter(is_gradient, reach.values), *changes]
+    variables = {it: old for it in places if is_alone(old := reach.values.get(it))}
+    varying = set(map(id, pytree.tree_leaves([*variables.values()])))
+    effects = Effects(Template(returned, results, varying), [], variables, results, len(results))
+    for stranger in effects.result.strangers[:1]:
+        raise ProgramError(
+            f"the function returns a {type(stranger).__name__}: return tensors, in tuples, lists "
+            "and dictionaries"
+        )
     for place in changes:
         old, new = reach.values.get(place, ABSENT), place.read()
         is_count = type(old) in (int, float) and type(new) in (int, float, *SYMBOLIC_TYPES)
@@ -87,20 +94,8 @@ def effects_of(reach: Reach, results: list[Any], returned: Sequence[Any]) -> Eff
             isinstance(it, compat.FakeTensor) and it.is_leaf and it.requires_grad
             for it in pytree.tree_leaves(new)
         )
-        if reach.is_refilled(place) or is_count or is_parameter:
-            raise Lost(place)
-        if is_alone(old):
-            effects.variables[place] = old
-        if (
-            is_gradient(place)
-            and place in effects.variables
-            and new is not None
-            and id(old) not in kept
-        ):
-            effects.stores.append((old, new))
-            continue
-        template = Template(new, results)
-        if template.strangers:
+        template = Template(new, results, varying)
+        if reach.is_refilled(place) or is_count or is_parameter or template.strangers:
             raise Lost(place)
         effects.assignments.append((place, template))
     return effects

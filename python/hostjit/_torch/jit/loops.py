@@ -12,8 +12,9 @@ from torch import Tensor
 from hostjit._errors import ProgramError
 from hostjit._loops import Progress, tracing
 from hostjit._torch import compat, graph, plain_loops
+from hostjit._torch.aliasing import Aliasing
 from hostjit._torch.jit import control
-from hostjit._torch.jit.reach import Reach
+from hostjit._torch.jit.reach import Reach, leaves_behind
 from hostjit._torch.jit.recorder import JitRecorder, Region
 from hostjit._torch.trees import Tree, pair_of, truth_of
 
@@ -85,11 +86,42 @@ def _gradients(
         return [None] * len(inputs)
     with contextlib.ExitStack() as hooks:
         for tensor in wanted:
+            # The user's own run once, on the sum.
+            if own := getattr(tensor, compat.TENSOR_HOOKS[0]):
+                hooks.callback(own.update, dict(own))
+                own.clear()
             if tensor.grad_fn is not None:
                 hooks.callback(tensor.grad_fn.register_prehook(lambda it: (None,) * len(it)).remove)
         ends, seeds = zip(*pairs, strict=True)
         found = iter(torch.autograd.grad(ends, wanted, seeds, retain_graph=True, allow_unused=True))
     return [next(found) if it.requires_grad else None for it in inputs]
+
+
+def _unchanged(tensors: Sequence[Tensor]) -> Callable[[], None]:
+    """Gives what checks that they are, for a gradient, which reads them again."""
+    versions = list(map(compat.version_of, tensors))
+
+    def check() -> None:
+        if versions != list(map(compat.version_of, tensors)):
+            raise ProgramError(
+                "a tensor that a loop or a branch reads is written in place before its gradient is "
+                "taken: give it a clone()"
+            )
+
+    return check
+
+
+def _carries_of_gradient(
+    before: Sequence[Tensor], outputs: Sequence[Tensor], given: Sequence[Tensor | None]
+) -> list[int]:
+    """Those that the gradient passes through. A zero in the place of another's could become NaN."""
+    wanted = {at for at, it in enumerate(given) if it is not None}
+    while True:
+        reached = set(map(id, leaves_behind([outputs[at] for at in wanted])))
+        more = {at for at, it in enumerate(before) if id(it) in reached}
+        if more <= wanted:
+            return [at for at, it in enumerate(before) if at in wanted and it.requires_grad]
+        wanted |= more
 
 
 def scan(
@@ -110,16 +142,21 @@ def scan(
                 "trips: use torch.autograd.grad around it, or move the transform into its body"
             )
         return plain_loops.scan(body, init, xs, length, reverse, checkpoint, None)
-    region = Region(recorder.region)
-    with recorder.inside(region):
-        before = [_given(recorder, it.shape, it, True) for it in carry.tensors]
-        rows = [_given(recorder, it.shape[1:], it, it.requires_grad) for it in inputs.tensors]
-        given = recorder.node_of(before), recorder.node_of(rows)
-        after, value = pair_of(
-            _call(body, carry.of([it.clone() for it in before]), inputs.of(rows))
-        )
-        after, y = carry.next(after), Tree("y", value)
-        results = recorder.node_of(after), recorder.node_of(y.tensors)
+    # Whether the carries need gradients shows for sure only afterwards.
+    for may_vary in (Reach(body, carry.tensors, inputs.tensors).has_gradients, True):
+        region = Region(recorder.region)
+        with recorder.inside(region):
+            before = [_given(recorder, it.shape, it, may_vary) for it in carry.tensors]
+            rows = [_given(recorder, it.shape[1:], it, it.requires_grad) for it in inputs.tensors]
+            given = recorder.node_of(before), recorder.node_of(rows)
+            after, value = pair_of(
+                _call(body, carry.of([it.clone() for it in before]), inputs.of(rows))
+            )
+            after, y = carry.next(after), Tree("y", value)
+            results = recorder.node_of(after), recorder.node_of(y.tensors)
+        if may_vary or not region.differentiable or not torch.is_grad_enabled():
+            break
+    check = _unchanged([*region.tensors.values(), *inputs.tensors])
     loop = control.Scan(
         region,
         _effects(region),
@@ -141,7 +178,8 @@ def scan(
         return made[: len(after) + len(y.tensors)]  # type: ignore[no-any-return]
 
     def backward(outer: Sequence[Tensor | None], needs: Sequence[bool]) -> list[Tensor | None]:
-        floats = [at for at, it in enumerate(before) if it.requires_grad]
+        check()
+        floats = _carries_of_gradient(before, [*after, *y.tensors], outer)
         starts = [
             torch.zeros_like(carry.tensors[at]) if outer[at] is None else outer[at] for at in floats
         ]
@@ -156,6 +194,9 @@ def scan(
             found = _gradients(
                 recorder, region, [*after, *y.tensors], seeds, [*before, *rows, *captured]
             )
+            found[: len(before)] = [
+                it if at in floats else None for at, it in enumerate(found[: len(before)])
+            ]
             for at in floats:
                 found[at] = torch.zeros_like(before[at]) if found[at] is None else found[at]
             places = [
@@ -228,8 +269,14 @@ def cond(
     predicate, recorder = truth_of(predicate, "the predicate"), tracing.recorder
     read = functools.partial(Tree, "the result")
     if _is_transformed():
+        known = set(recorder.graph.nodes)
         first = read(if_true(*operands))
         second = first.alike(if_false(*operands), "if true", "if false")
+        written = Aliasing([it for it in recorder.graph.nodes if it not in known]).written
+        if any(it in known or it.op == "placeholder" for it in written):
+            raise ProgramError(
+                "under a transform of torch.func both branches run, so neither may write in place"
+            )
         chosen = torch.as_tensor(predicate).reshape(()).bool()
         return first.of(
             [torch.where(chosen, *it) for it in zip(first.tensors, second, strict=True)]
@@ -265,7 +312,10 @@ def cond(
                     [torch.zeros_like(like) if it is None else it for it, like in pairs]
                 )
 
+    check = _unchanged([it for region in regions for it in region.tensors.values()])
+
     def backward(outer: Sequence[Tensor | None], _: object) -> Any:
+        check()
         return branch(list(gradients(outer)), captured)
 
     return first.of(_Differentiated.apply(lambda: branch(results, second), backward, *captured))

@@ -1,25 +1,28 @@
 """All the Python state that a function can reach, and the guards that tell when it has changed."""
 
 import collections
+import ctypes
 import enum
 import functools
 import random
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hostjit._errors import ProgramError
 from hostjit._torch import compat
 from hostjit._torch.capture.places import ABSENT, Place, Snapshot, is_same_contents
 
 _INSTALLED = tuple(sysconfig.get_path(it) for it in ("stdlib", "purelib", "platlib"))
 # PyTorch's objects whose attributes a step reads or sets.
 _ENTERED = ("torch.optim.", "torch.distributions.", "torch.amp.")
+_CACHED = type(functools.cache(id))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
 
@@ -48,6 +51,22 @@ def _state_of(generator: Any) -> Any:
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
 
 
+def _key_of(generator: torch.Generator, state: Tensor) -> tuple[int, bytes]:
+    return compat.address_of(generator), ctypes.string_at(state.data_ptr(), state.numel())
+
+
+def leaves_behind(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Those that a gradient of these would reach."""
+    leaves = [it for it in tensors if it.is_leaf and it.requires_grad]
+    waiting, seen = [it.grad_fn for it in tensors], set[Any]([None])
+    while waiting:
+        if (step := waiting.pop()) is not None and step not in seen:
+            seen.add(step)
+            waiting += [it for it, _ in step.next_functions]
+            leaves += [step.variable] if hasattr(step, "variable") else []
+    return leaves
+
+
 def _set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
@@ -66,7 +85,12 @@ class Reach(Snapshot):
         self._generators: list[tuple[str, Any, Any]] = []
         # These are put back, but no trace depends on them.
         self._records: set[Place] = set()
+        self.has_gradients = False
+        # The states that the trace has drawn from or led to, by generator, each with its number.
+        self._states: dict[tuple[int, bytes], int] = {}
+        self._caches: list[tuple[Any, int]] = []
         super().__init__(roots)
+        self._contents[None] += [(it, dict(it)) for it in compat.global_module_hooks()]
         for name, generator in (("random", random), ("numpy.random", np.random)):
             self._generators.append((name, generator, _state_of(generator)))
         self._enter(torch.default_generator, None, "PyTorch's seed", 0)
@@ -83,6 +107,7 @@ class Reach(Snapshot):
         kind = f"{type(value).__module__}."
         if isinstance(value, Tensor):
             self.holders[id(value)] += 1
+            self.has_gradients |= value.requires_grad
             self.add_tensor(value, name)
         elif isinstance(value, _GENERATORS):
             if self._is_new(value):
@@ -95,10 +120,12 @@ class Reach(Snapshot):
                 and not value.__name__.startswith("hostjit")
                 and self._is_new(value)
             ):
-                for key in vars(value):
-                    self._when_named(
-                        key, functools.partial(self._add, vars(value), key, f"{name}.{key}", 0)
-                    )
+                self._add_named(vars(value), name)
+        elif isinstance(value, collections.deque):
+            super()._enter(value, place, name, 0)
+            super()._enter(tuple(value), place, name, 0)
+        elif isinstance(value, _CACHED):
+            self._caches.append((value, value.cache_info().misses))
         elif isinstance(value, type):
             self._add_class(value, 0)
         elif isinstance(value, torch.optim.Optimizer) or kind.startswith(_ENTERED):
@@ -117,6 +144,61 @@ class Reach(Snapshot):
                         self._record(children, key, f"{path}.{key}")
         super()._add_module(module, name, depth)
 
+    def _add_function(self, function: types.FunctionType, depth: int) -> None:
+        if not self._is_foreign(function):
+            self._add_named(vars(function), function.__name__)
+        super()._add_function(function, depth)
+
+    def _add_named(self, entries: dict[str, Any], name: str) -> None:
+        for key in entries:
+            self._when_named(key, functools.partial(self._add, entries, key, f"{name}.{key}", 0))
+
+    def _add_object(self, value: Any, name: str, depth: int) -> None:
+        super()._add_object(value, name, depth)
+        entries = getattr(value, "__dict__", {})
+
+        def add_unnamed() -> None:
+            for key, item in entries.items():
+                if isinstance(item, int | float | str | Tensor | torch.nn.Module):
+                    self._add(entries, key, f"{name}.{key}", 0)
+
+        for way in ("getattr", "vars", "__dict__"):
+            self._when_named(way, add_unnamed)
+
+    def _add_class(self, kind: type, depth: int) -> None:
+        for base in (it for it in kind.__mro__ if id(it) not in self._seen):
+            for key, value in vars(base).items():
+                if isinstance(value, types.FunctionType) and not self._is_foreign(value):
+                    self._record(base, key, f"{base.__name__}.{key}")
+        super()._add_class(kind, depth)
+
+    def restore(self) -> None:
+        super().restore()
+        # They may have kept fake tensors.
+        for cached, misses in self._caches:
+            if cached.cache_info().misses != misses:
+                cached.cache_clear()
+
+    def next_draw(self, generator: torch.Generator | None) -> int:
+        """The same for a generator in the same state, as when `checkpoint` has put it back."""
+        generator = generator or torch.default_generator
+        with compat.disable_modes():
+            known = [
+                _key_of(it, state)
+                for _, it, state in self._generators
+                if isinstance(it, torch.Generator)
+            ]
+            key = _key_of(generator, generator.get_state())
+            if key not in self._states and key not in known:
+                raise ProgramError(
+                    "the function draws from a generator that it has made or seeded, which would "
+                    "happen only once, in the trace: do that outside"
+                )
+            use = self._states.setdefault(key, len(self._states))
+            torch.rand((), generator=generator, device=generator.device)
+            self._states.setdefault(_key_of(generator, generator.get_state()), len(self._states))
+        return use
+
     def _add_whole(self, value: Any, name: str) -> None:
         if not self._is_new(value) or not hasattr(value, "__dict__"):
             return
@@ -131,7 +213,12 @@ class Reach(Snapshot):
         self._add_class(type(value), 0)
 
     def add_tensor(self, tensor: Tensor, name: str = "a tensor") -> None:
-        if not self._is_new(tensor) or not tensor.is_leaf or not tensor.is_floating_point():
+        if not self._is_new(tensor) or isinstance(tensor, compat.FakeTensor):
+            return
+        self._add_named(vars(tensor), name)
+        for leaf in () if tensor.is_leaf else leaves_behind([tensor]):
+            self.add_tensor(leaf)
+        if not tensor.is_leaf or not tensor.is_floating_point():
             return
         self._record(tensor, "requires_grad", f"{name}.requires_grad")
         if tensor.requires_grad or tensor.grad is not None:
@@ -147,15 +234,21 @@ class Reach(Snapshot):
         return place.read() is self.values.get(place, ABSENT)
 
     def drawn(self) -> list[str]:
-        """The generators that have moved on, and are now put back."""
+        """Puts the generators back. Gives those that have moved on other than by traced draws."""
         moved = [
             (name, it, state)
             for name, it, state in self._generators
             if not _is_equal(_state_of(it), state)
         ]
+        names = [
+            name
+            for name, it, _ in moved
+            if not isinstance(it, torch.Generator)
+            or _key_of(it, it.get_state()) not in self._states
+        ]
         for _, generator, state in moved:
             _set_state(generator, state)
-        return [name for name, _, _ in moved]
+        return names
 
     def guards(self, variables: set[Place]) -> list[tuple[Guard | Callable[[], bool], str]]:
         """For the state as it was found, each with what it is about. `variables` may change."""

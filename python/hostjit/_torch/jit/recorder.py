@@ -1,11 +1,11 @@
 """The recorder of a `jit`: it also knows regions, random numbers, and what it cannot follow."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 from torch.fx import Node
@@ -14,7 +14,9 @@ from hostjit._errors import ProgramError
 from hostjit._torch import compat
 from hostjit._torch.capture import random, special
 from hostjit._torch.capture.recording import Recorder
+from hostjit._torch.compat import pytree
 from hostjit._torch.graph import Own
+from hostjit._torch.symbolic import expression_of
 
 aten = torch.ops.aten
 
@@ -29,9 +31,13 @@ class Region:
 
     parent: "Region | None"
     nodes: list[Node] = field(default_factory=list)
-    # What it reads from outside, and among those tensors the ones that need gradients.
+    # What it reads from outside.
     captured: dict[Node, None] = field(default_factory=dict)
-    differentiable: dict[int, Tensor] = field(default_factory=dict)
+    tensors: dict[int, Tensor] = field(default_factory=dict)
+
+    @property
+    def differentiable(self) -> dict[int, Tensor]:
+        return {key: it for key, it in self.tensors.items() if it.requires_grad}
 
     def outwards(self) -> Iterator["Region"]:
         yield self
@@ -39,14 +45,20 @@ class Region:
 
 
 class JitRecorder(Recorder):
-    def __init__(self, mode: Any, on_capture: Callable[[Tensor], None]) -> None:
+    def __init__(
+        self, mode: Any, on_capture: Callable[[Tensor], None], next_draw: Callable[[Any], int]
+    ) -> None:
         super().__init__(mode)
         self.region: Region | None = None
-        self.draws = random.Draws()
+        self.draws = random.Draws(next_draw)
         # What the loops call to report their progress.
         self.callbacks: list[Callable[..., object]] = []
         self.has_run_backward = False
+        # What must hold of the sizes, though PyTorch keeps no guard for it.
+        self.conditions: list[sympy.Basic] = []
         self._on_capture = on_capture
+        # For each open region, the nodes that the tensors outside it have.
+        self._outer_nodes: list[dict[int, tuple[Node, Tensor]]] = []
         self._first = self.draws.table() | special.SPECIAL
         self._first |= {aten.lift_fresh.default: self._literal, compat.new_tangent: _new_tangent}
 
@@ -58,12 +70,44 @@ class JitRecorder(Recorder):
 
     def capture(self, name: str, real: Tensor) -> Tensor:
         self._on_capture(real)
-        return super().capture(name, real)
+        fake = super().capture(name, real)
+        for nodes in self._outer_nodes:
+            nodes[id(fake)] = self.nodes[id(fake)]
+        return fake
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func.overloadpacket in (aten.squeeze, aten.squeeze_):
+            dims = pytree.tree_leaves(args[1:]) or range(args[0].ndim)
+            sizes = [expression_of(args[0].shape[it]) for it in dims if args[0].ndim]
+            self.conditions += [sympy.Ne(it, 1) for it in sizes if isinstance(it, sympy.Basic)]
+        if torch.is_grad_enabled() and func.__name__.partition(".")[0].endswith("_"):
+            self._refuse_history(*args)
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+    def _refuse_history(self, written: Any, *others: Any) -> None:
+        """Autograd is about to give it one, which would outlast the trace or the region."""
+        operands = pytree.tree_leaves((written, others))
+        if not isinstance(written, Tensor) or not any(
+            getattr(it, "requires_grad", 0) for it in operands
+        ):
+            return
+        whole = compat.base_of(written)
+        if not isinstance(whole, compat.FakeTensor) or self._between(self.node_of(whole)):
+            raise ProgramError(
+                "this writes a value that requires grad into a tensor from outside the function, "
+                "loop or branch: detach() the value, or return it"
+            )
 
     def _literal(self, real: Tensor) -> Any:
         """Of `torch.tensor(...)`, which is new at each call."""
         if isinstance(real, compat.FakeTensor):
             return real
+        if not real.untyped_storage().resizable():
+            raise ProgramError(
+                "jit cannot share a NumPy array's memory: call torch.from_numpy outside"
+            )
         if real.numel() > _LARGEST_LITERAL:
             return real.clone()
         with compat.disable_modes():
@@ -102,20 +146,20 @@ class JitRecorder(Recorder):
             if id(fake) not in self.nodes:
                 raise ProgramError("a tensor is left over from another trace")
             for region in self._between(self.nodes[id(fake)][0]):
-                if value.requires_grad:
-                    region.differentiable[id(value)] = value
+                region.tensors[id(value)] = value
         return fake
 
     @contextlib.contextmanager
     def inside(self, region: Region) -> Iterator[None]:
         """A write in there leaves an outer tensor the node that it had."""
-        outer, before = self.region, dict(self.nodes)
+        outer = self.region
+        self._outer_nodes.append(dict(self.nodes))
         region.parent, self.region = outer, region
         try:
             yield
         finally:
             self.region = outer
-            self.nodes.update(before)
+            self.nodes.update(self._outer_nodes.pop())
 
     def given(self, shape: Sequence[Any], like: Tensor) -> Tensor:
         tensor = self.empty(shape, like)
@@ -129,61 +173,3 @@ def _new_tangent(tangent: Tensor, primal: Tensor, self_num_batch_dims: int = 0) 
     order = sorted(range(primal.ndim), key=primal.stride, reverse=True)
     zeros = tangent.new_zeros((*tangent.shape[:batch], *(primal.shape[it] for it in order)))
     return zeros.permute([*range(batch), *(batch + order.index(it) for it in range(primal.ndim))])
-
-
-class Watcher(torch.overrides.TorchFunctionMode):
-    """Sees the calls that read a tensor's memory, and so reach no dispatcher."""
-
-    _READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__repr__, Tensor.__format__)
-
-    def __init__(self, recorder: JitRecorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in self._READS:
-            raise ProgramError(
-                "this reads a tensor's values in Python, which a trace does not have: return the "
-                "tensor, and do that outside"
-            )
-        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
-            raise ProgramError("an assignment to .data would be lost: use .data.copy_(…)")
-        if func is compat.is_all_true or (func is Tensor.__bool__ and _is_called_by_constraint()):
-            # How `torch.distributions` checks its arguments.
-            compat.assert_async(args[0].all(), "a distribution's parameter or value is not valid")
-            return True
-        if func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad):
-            self._recorder.has_run_backward = True
-        if func in (Tensor.__getitem__, Tensor.__setitem__):
-            return _index(func, *args)
-        return func(*args, **(kwargs or {}))
-
-
-def _is_called_by_constraint() -> bool:
-    return inspect.stack(0)[2].frame.f_globals is vars(torch.distributions.constraints)
-
-
-def _index(func: Any, tensor: Tensor, index: Any, *value: Any) -> Any:
-    """PyTorch would read an index of rank 0 in Python."""
-    parts = index if isinstance(index, tuple) else (index,)
-
-    def is_number(part: Any) -> bool:
-        return (
-            isinstance(part, Tensor) and not part.ndim and part.dtype in (torch.int32, torch.int64)
-        )
-
-    numbers = [it.item() if is_number(it) else it for it in parts]
-    if all(map(lambda a, b: a is b, numbers, parts)):
-        return func(tensor, index, *value)
-    dim, rest = 0, []
-    for at, part in enumerate(parts):
-        if is_number(part):
-            tensor = tensor.select(dim, numbers[at])
-            continue
-        rest.append(part)
-        taken = [
-            it.ndim if getattr(it, "dtype", None) == torch.bool else it is not None
-            for it in parts[at:]
-        ]
-        dim = tensor.ndim - sum(taken[1:]) if part is Ellipsis else dim + taken[0]
-    return func(tensor, tuple(rest), *value)

@@ -19,15 +19,16 @@ from hostjit import _loops
 from hostjit._errors import ProgramError
 from hostjit._torch import aliasing, compat, graph
 from hostjit._torch.backend.settings import describe
-from hostjit._torch.capture import branches, corrections, lowering, recording
+from hostjit._torch.capture import branches, corrections, lowering, recording, recurrent
 from hostjit._torch.capture.places import Place, is_same_contents
 from hostjit._torch.compat import pytree
 from hostjit._torch.importer.graphs import Lack
 from hostjit._torch.jit import effects
-from hostjit._torch.jit.arguments import Arguments, Position
+from hostjit._torch.jit.arguments import Arguments, Position, StridesMatter
 from hostjit._torch.jit.control import JitImporter
 from hostjit._torch.jit.reach import Guard, Reach
-from hostjit._torch.jit.recorder import JitRecorder, Watcher
+from hostjit._torch.jit.recorder import JitRecorder
+from hostjit._torch.jit.watcher import Watcher
 
 aten = torch.ops.aten
 
@@ -62,7 +63,10 @@ def trace(
 ) -> Trace:
     with lowering.TRACING:
         try:
-            return _Tracer(function, leaves, spec, dynamic).run()
+            try:
+                return _Tracer(function, leaves, spec, dynamic).run()
+            except StridesMatter:
+                return _Tracer(function, leaves, spec, dynamic, has_strides=True).run()
         except effects.Lost as lost:
             line = _Tracer(function, leaves, spec, dynamic).line_that_changes(lost.place)
             raise ProgramError(
@@ -95,11 +99,14 @@ class _Tracer:
         leaves: Sequence[Any],
         spec: Any,
         dynamic: Collection[Position],
+        has_strides: bool = False,
     ) -> None:
         self.function, self.leaves, self.spec = function, leaves, spec
         self.reach = Reach(function, *(it for it in leaves if not isinstance(it, Tensor)))
-        self.recorder = JitRecorder(recording.fake_mode(), self.reach.add_tensor)
-        self.arguments = Arguments(self.recorder, leaves, dynamic)
+        self.recorder = JitRecorder(
+            recording.fake_mode(), self.reach.add_tensor, self.reach.next_draw
+        )
+        self.arguments = Arguments(self.recorder, leaves, dynamic, has_strides)
         self.heard: list[sympy.Basic] = []
         self.free = [
             place
@@ -126,6 +133,7 @@ class _Tracer:
             for context in (
                 compat.enable_python_dispatcher(),
                 corrections.applied(),
+                recurrent.as_loops(),
                 lowering.without_onednn(),
                 torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
                 branches.listening(sizes[0], self.heard, only_python=True)
@@ -138,7 +146,7 @@ class _Tracer:
 
     def _call(self) -> Any:
         args, kwargs = pytree.tree_unflatten(self.arguments.examples, self.spec)
-        before = pytree.tree_flatten((args, kwargs))
+        before, was_enabled = pytree.tree_flatten((args, kwargs)), torch.is_grad_enabled()
         try:
             with (
                 _unfused(self.reach.optimizers),
@@ -155,6 +163,8 @@ class _Tracer:
             )
         except ProgramError as error:
             _refuse(str(error), error)
+        if torch.is_grad_enabled() != was_enabled:
+            raise ProgramError("the function leaves the grad mode changed: set it in a `with`")
         leaves, spec = pytree.tree_flatten((args, kwargs))
         if spec != before[1] or any(map(lambda a, b: a is not b, leaves, before[0])):
             raise ProgramError(
@@ -175,7 +185,7 @@ class _Tracer:
             return effects.line_that_changes(self._call, has_changed)
 
     def run(self) -> Trace:
-        reach, recorder, results = self.reach, self.recorder, list[Any]()
+        reach = self.reach
         for name in reach.iterators[:1]:
             raise ProgramError(
                 f"jit would take from the iterator {name} only once: pass the item as an argument"
@@ -192,20 +202,10 @@ class _Tracer:
                     f"the function sets or draws from {name}, which would happen only once, in the "
                     "trace: seed outside, and draw with torch.rand and its kin"
                 )
-            result = effects.Template(returned, results)
-            for stranger in result.strangers[:1]:
-                raise ProgramError(
-                    f"the function returns a {type(stranger).__name__}: return tensors, in tuples, lists and dictionaries"
-                )
-            differentiable = [
-                at for at, it in enumerate(results) if getattr(it, "requires_grad", False)
-            ]
             self._refuse_gradients_of_arguments()
-            left = effects.effects_of(reach, results, returned)
-            self._finish(results, left)
-        return self._import(
-            left, result, len(results), [] if recorder.has_run_backward else differentiable
-        )
+            left = effects.effects_of(reach, returned)
+            deferred = self._finish(left)
+        return self._import(left, deferred)
 
     def _refuse_gradients_of_arguments(self) -> None:
         for example in self.arguments.examples:
@@ -215,34 +215,30 @@ class _Tracer:
                     "or return its gradient from torch.autograd.grad"
                 )
 
-    def _finish(self, results: list[Any], left: effects.Effects) -> None:
-        """A captured tensor is written once, at the end, so that its updates fuse."""
+    def _finish(self, left: effects.Effects) -> set[int]:
+        """A captured tensor is written once, at the end, so that its updates fuse. Gives the storages
+        of those, which no argument may then share."""
         recorder = self.recorder
-        stores = [(recorder.node_of(old), recorder.node_of(new)) for old, new in left.stores]
-        # As results meanwhile, the new gradients count as read.
-        recorder.finish([*results, *(new for _, new in left.stores)])
-        output = recorder.graph.output_node()
+        recorder.finish(left.results)
         others = [it for it in self.leaves if isinstance(it, Tensor)]
-        storages = [compat.storage_of(it) for it in (*recorder.captured.values(), *others)]
-        shared = {it for it, count in collections.Counter(storages).items() if count > 1}
-        overwritten = {id(old) for old, _ in left.stores}
+        counts = collections.Counter(map(compat.storage_of, (*recorder.captured.values(), *others)))
+        varying = set(map(id, pytree.tree_leaves([*left.variables.values()])))
         unshared = [
             node
             for node, it in recorder.captured.items()
-            if compat.storage_of(it) not in shared and id(it) not in overwritten
+            if counts[compat.storage_of(it)] == 1 and id(it) not in varying
         ]
-        stores = [*aliasing.forward_writes(recorder.graph, unshared).items(), *stores]
-        output.args = (output.args[0][: len(results)],)
-        with recorder.graph.inserting_before(output):
-            for destination, value in stores:
+        stores = aliasing.forward_writes(recorder.graph, unshared)
+        with recorder.graph.inserting_before(recorder.graph.output_node()):
+            for destination, value in stores.items():
                 node = recorder.add(aten.copy_.default, (destination, value), {}, "store")
                 node.meta.update(val=destination.meta["val"], is_view=True)
+        return {compat.storage_of(recorder.captured[it]) for it in stores}
 
-    def _import(
-        self, left: effects.Effects, result: effects.Template, count: int, differentiable: list[int]
-    ) -> Trace:
+    def _import(self, left: effects.Effects, deferred: set[int]) -> Trace:
         recorder, arguments = self.recorder, self.arguments
         live = graph.live_operations(recorder.graph)
+        returned = [] if recorder.has_run_backward else left.results[: left.returned_count]
         read = {it for node in (*live, recorder.graph.output_node()) for it in node.all_input_nodes}
         captured = {id(it): node for node, it in recorder.captured.items() if node in read}
         variables, varying = [], list[Node]()
@@ -265,6 +261,7 @@ class _Tracer:
         parameters = [*arguments.nodes.values(), *captured.values(), *varying, *passed.values()]
         device = graph.device_of(recorder.graph)
         importer = JitImporter(live, parameters, device)
+        arguments.guard_memory(importer.aliasing.written, deferred)
         imported = importer.run(graph.results(recorder.graph))
         lacks = [lack for found in imported.missing.values() for lack in found]
         lacks += [
@@ -283,7 +280,7 @@ class _Tracer:
         return Trace(
             declared + imported.text,
             device,
-            arguments.test(self.heard),
+            arguments.test([*self.heard, *recorder.conditions]),
             self.reach.guards({*left.variables, *self.free}),
             list(arguments.nodes),
             [recorder.captured[it] for it in captured.values()],
@@ -292,11 +289,11 @@ class _Tracer:
             list(passed),
             [recorder.draws.generators[it] for it in sorted(importer.ir.keys)],
             recorder.callbacks,
-            result,
+            left.result,
             left.assignments,
             imported.frozen_results,
-            count,
-            differentiable,
+            len(left.results),
+            [at for at, it in enumerate(returned) if getattr(it, "requires_grad", False)],
         )
 
 

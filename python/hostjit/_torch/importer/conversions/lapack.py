@@ -26,11 +26,8 @@ def solve_triangular(ir: Writer, out: Type, a: Tensor, b: Tensor, upper: bool, u
 def pivoted_places(ir: Body, out: Type, pivots: Tensor) -> Value:
     first = ir("copy", ir("expand", ir("arange", out.shape[-1]), shape=out.shape))
     others = ir("sub", ir.cast(pivots, torch.int64), 1)
-    result, k, places = ir.fresh(), ir.fresh(), ir.fresh()
-    loop = f"for {k.name} in range(0, {ir.text(out.shape[-1])}, 1)"
-    ir.open([result], f"{loop} carry({places.name} = {first.name})")
-    with ir.block():
+    with ir.counting((0, out.shape[-1], 1), [first]) as (k, places, results):
         other = ir("view", ir("select", others, dim=-1, index=k), shape=[*out.shape[:-1], 1])
-        moved_up = ir("where", ir("eq", places, other), k, places)
-        ir.finish("yield", [ir("where", ir("eq", places, k), other, moved_up)])
-    return result
+        moved_up = ir("where", ir("eq", places[0], other), k, places[0])
+        places[0] = ir("where", ir("eq", places[0], k), other, moved_up)
+    return results[0]

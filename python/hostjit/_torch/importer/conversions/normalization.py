@@ -78,12 +78,9 @@ def native_group_norm(
     return [reshaped(ir, normal, x.shape), *_statistics(ir, outs[1], grouped, 2, eps)]
 
 
-def _normalize(
-    ir: Writer, out: Type, x: Tensor, mean: Tensor, scale: Tensor, bias: Tensor | None
-) -> Value:
+def _normalize(ir: Writer, out: Type, x: Tensor, scale: Tensor, shift: Tensor) -> Value:
     wide = ir.cast(x, scale.dtype)
-    normal = ir("mul", ir("sub", wide, mean), scale)
-    return narrowed(ir, out, normal if bias is None else ir("add", normal, bias), wide.dtype)
+    return narrowed(ir, out, ir("add", ir("mul", wide, scale), shift), wide.dtype)
 
 
 @converts("batch_norm")
@@ -106,10 +103,10 @@ def batch_norm(
     scale = ir("rsqrt", ir("add", variance, eps))
     scale = scale if weight is None else ir("mul", scale, widened(ir, weight))
     by_channel = [x.shape[1], *[1] * (x.rank - 2)]
-    operands = [
-        it and viewed(ir, widened(ir, it), by_channel)
-        for it in (mean, typed(variance, scale), bias)
-    ]
+    shift = ir(
+        "sub", 0.0 if bias is None else widened(ir, bias), ir("mul", widened(ir, mean), scale)
+    )
+    operands = [viewed(ir, typed(variance, it), by_channel) for it in (scale, shift)]
     return pointwise(_normalize, ir, out, x, *operands)
 
 

@@ -1,4 +1,4 @@
-"""Pooling, as reductions over the windows of an image whose channels are last."""
+"""Pooling, over an image whose channels are last."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from hostjit._torch.importer.conversions.shaping import (
     widened,
 )
 from hostjit._torch.importer.conversions.table import converts
-from hostjit._torch.importer.conversions.windows import Window, folded, unfolded, windows_of
+from hostjit._torch.importer.conversions.windows import Windows
 from hostjit._torch.importer.writer import Size, Tensor, Type, Value, Writer
 
 _NO_POSITION = 2**62
@@ -35,9 +35,10 @@ class _Planes:
     """Shows a tensor as an image. Pooling treats all channels alike, so unless they are last in
     memory already they count as part of the batch, and nothing is transposed."""
 
-    def __init__(self, ir: Writer, rank: int, x: Tensor) -> None:
+    def __init__(self, ir: Writer, rank: int, x: Tensor, is_scattered: bool = False) -> None:
+        """A gradient `is_scattered` unless its channels are last, and that costs more."""
         self.ir, self.rank = ir, rank
-        self.is_channels_last = has_channels_last(ir, x) and x.rank == rank + 2
+        self.is_channels_last = (is_scattered or has_channels_last(ir, x)) and x.rank == rank + 2
         self.sizes = x.shape[-rank:]
 
     def image(self, x: Tensor) -> Tensor:
@@ -55,6 +56,22 @@ class _Planes:
             return from_channels_last(self.ir, typed(self.type(out), image))
         return self.ir("view", image, shape=out.shape)
 
+    def pool(
+        self,
+        reduce: str,
+        image: Tensor,
+        windows: Windows,
+        x: Type,
+        out: Type,
+        is_transposed: bool = False,
+    ) -> Tensor:
+        """`x` and `out` have the sizes of the image and of the result, as PyTorch has them."""
+        type = Type(torch.int64 if reduce == "argmax" else image.dtype, self.type(out).shape)
+        settings = windows.attributes(x, out, is_transposed)
+        return typed(
+            type, self.ir("pool", image, reduce=reduce, window=windows.sizes, **settings, type=type)
+        )
+
     def window_dims(self) -> list[int]:
         return list(range(-self.rank, 0))
 
@@ -65,13 +82,9 @@ class _Planes:
         return viewed(self.ir, flat, [1, *self.sizes, 1])
 
 
-def _maxima(
-    ir: Writer, outs: Any, planes: _Planes, patches: Tensor, places: Tensor | None
-) -> list[Value] | Value:
+def _maxima(ir: Writer, outs: Any, planes: _Planes, patches: Tensor, places: Tensor) -> list[Value]:
     dims = planes.window_dims()
     largest = ir("amax", patches, dims=dims)
-    if places is None:
-        return planes.result(outs, largest)
     # PyTorch gives the place of the first maximum, but of the last NaN.
     is_largest = ir("eq", patches, ir("amax", patches, dims=dims, keepdim=True))
     first = ir("amin", ir("where", is_largest, places, _NO_POSITION), dims=dims)
@@ -93,24 +106,23 @@ def max_pool(
     dilation: Sequence[Size],
     ceil_mode: bool,
 ) -> list[Value] | Value:
-    planes, windows = (
-        _Planes(ir, rank, x),
-        windows_of(rank, size, stride or size, padding, dilation),
+    planes, windows = _Planes(ir, rank, x), Windows(rank, size, stride, padding, dilation)
+    image = planes.image(x)
+
+    def pooled(reduce: str, out: Type) -> Value:
+        return planes.result(out, planes.pool(reduce, image, windows, x, out))
+
+    return (
+        pooled("max", outs)
+        if isinstance(outs, Type)
+        else list(map(pooled, ("max", "argmax"), outs))
     )
-    has_indices = not isinstance(outs, Type)
-    counts = (outs[0] if has_indices else outs).shape[-rank:]
-    lowest = -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
-    patches = unfolded(ir, planes.image(x), windows, counts, lowest)
-    places = None
-    if has_indices:
-        places = unfolded(ir, planes.positions(), windows, counts, _NO_POSITION)
-    return _maxima(ir, outs, planes, patches, places)
 
 
 def _divisors(
     ir: Writer,
     planes: _Planes,
-    windows: Sequence[Window],
+    windows: Windows,
     counts: Sequence[Size],
     ceil_mode: bool,
     counts_padding: bool,
@@ -119,15 +131,14 @@ def _divisors(
     """How many elements each window is taken to have."""
     if override is not None:
         return override
-    if not ceil_mode and (counts_padding or all(it.padding == 0 for it in windows)):
-        return math.prod(it.size for it in windows)
+    if not ceil_mode and (counts_padding or not any(windows.padding)):
+        return math.prod(windows.sizes)
     product: object = 1
-    for dim, (it, count, size) in enumerate(zip(windows, counts, planes.sizes, strict=True), 1):
-        margin = it.padding if counts_padding else 0
-        start = ir(
-            "sub", ir("mul", positions(ir, count, dim, planes.rank + 2), it.step), it.padding
-        )
-        stop = ir("minimum", ir("add", start, it.size), size + margin)
+    settings = zip(windows.sizes, windows.steps, windows.padding, counts, planes.sizes, strict=True)
+    for dim, (width, step, pad, count, size) in enumerate(settings, 1):
+        margin = pad if counts_padding else 0
+        start = ir("sub", ir("mul", positions(ir, count, dim, planes.rank + 2), step), pad)
+        stop = ir("minimum", ir("add", start, width), size + margin)
         product = ir("mul", ir("sub", stop, ir("maximum", start, -margin)), product)
     return product
 
@@ -142,9 +153,9 @@ def average_pool(
     padding: Sequence[Size],
     *rules: Any,
 ) -> Value:
-    planes, windows = _Planes(ir, rank, x), windows_of(rank, size, stride or size, padding)
+    planes, windows = _Planes(ir, rank, x), Windows(rank, size, stride, padding)
     image, counts = widened(ir, planes.image(x)), out.shape[-rank:]
-    total = ir("sum", unfolded(ir, image, windows, counts, 0), dims=planes.window_dims())
+    total = planes.pool("sum", image, windows, x, out)
     divisors = _divisors(ir, planes, windows, counts, *rules)
     if not out.dtype.is_floating_point:
         return planes.result(out, truncated_quotient(ir, total, divisors))
@@ -162,13 +173,12 @@ def average_pool_backward(
     padding: Sequence[Size],
     *rules: Any,
 ) -> Value:
-    planes, windows = _Planes(ir, rank, x), windows_of(rank, size, stride or size, padding)
+    planes, windows = _Planes(ir, rank, x, True), Windows(rank, size, stride, padding)
     image = widened(ir, planes.image(gradient))
     divisors = _divisors(ir, planes, windows, gradient.shape[-rank:], *rules)
     shares = typed(image, ir("div", image, divisors))
-    shares = viewed(ir, shares, [*image.shape[:-1], *[1] * rank, image.shape[-1]])
     return planes.result(
-        out, ir("cast", folded(ir, shares, windows, planes.sizes), dtype=out.dtype)
+        out, ir.cast(planes.pool("sum", shares, windows, gradient, out, True), out.dtype)
     )
 
 

@@ -1,7 +1,7 @@
-"""Sliding windows, for convolution and pooling. Images here are [batch, sizes..., channels]."""
+"""Sliding windows, for convolution and pooling; and padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from hostjit._torch.importer.conversions.channels_last import (
     channels_last_type,
@@ -9,35 +9,52 @@ from hostjit._torch.importer.conversions.channels_last import (
     has_channels_last,
     to_channels_last,
 )
-from hostjit._torch.importer.conversions.shaping import (
-    at_least_zero,
-    narrow,
-    positions,
-    quotient,
-    replaced,
-    typed,
-)
+from hostjit._torch.importer.conversions.shaping import at_least_zero, narrow, quotient, typed
 from hostjit._torch.importer.conversions.table import converts
 from hostjit._torch.importer.writer import Size, Tensor, Type, Value, Writer
 
 
-@dataclass(frozen=True)
-class Window:
-    """How a window slides along one dimension."""
+class Windows:
+    """From PyTorch's lists of settings. A list of one serves all dimensions."""
 
-    size: Size
-    step: Size = 1
-    padding: Size = 0
-    dilation: Size = 1
+    def __init__(
+        self,
+        rank: int,
+        sizes: Sequence[Size],
+        steps: Sequence[Size],
+        padding: Sequence[Size],
+        dilations: Sequence[Size] = (1,),
+    ) -> None:
+        self.sizes, self.steps, self.padding, self.dilations = (
+            [it[dim % len(it)] for dim in range(rank)]
+            for it in (sizes, steps or sizes, padding, dilations)
+        )
 
-    @property
-    def span(self) -> Size:
-        return self.dilation * (self.size - 1) + 1
-
-
-def windows_of(rank: int, *settings: Sequence[Size]) -> list[Window]:
-    """From lists of sizes, steps and so on. A list of one serves all dimensions."""
-    return [Window(*(it[dim % len(it)] for it in settings)) for dim in range(rank)]
+    def attributes(self, x: Type, out: Type, is_transposed: bool = False) -> dict[str, Any]:
+        """The padding at the end is whatever gives the result's sizes."""
+        rank = len(self.sizes)
+        image, windows = (out, x) if is_transposed else (x, out)
+        after = []
+        for size, count, width, step, pad, gap in zip(
+            image.shape[-rank:],
+            windows.shape[-rank:],
+            self.sizes,
+            self.steps,
+            self.padding,
+            self.dilations,
+            strict=True,
+        ):
+            span = gap * (width - 1) + 1
+            is_usual = not is_transposed and count == quotient(size + 2 * pad - span, step) + 1
+            after.append(pad if is_usual else (count - 1) * step + span - pad - size)
+        settings = {
+            "strides": (self.steps, 1),
+            "dilations": (self.dilations, 1),
+            "before": (self.padding, 0),
+            "after": (after, 0),
+        }
+        named = {name: it for name, (it, usual) in settings.items() if it != [usual] * rank}
+        return {**named, "transposed": is_transposed or None}
 
 
 def padded(ir: Writer, x: Tensor, margins: dict[int, tuple[Size, Size]], fill: object) -> Tensor:
@@ -52,52 +69,6 @@ def padded(ir: Writer, x: Tensor, margins: dict[int, tuple[Size, Size]], fill: o
         inside = narrow(ir, inside, dim, before, x.shape[dim])
     ir.effect("copy", x, out=inside)
     return whole
-
-
-def unfolded(
-    ir: Writer, x: Tensor, windows: Sequence[Window], counts: Sequence[Size], fill: object
-) -> Tensor:
-    """A view [batch, counts..., channels, window sizes...] of the padded image."""
-    margins = {
-        dim: (it.padding, at_least_zero((count - 1) * it.step + it.span - it.padding - size))
-        for dim, (it, count, size) in enumerate(zip(windows, counts, x.shape[1:], strict=False), 1)
-    }
-    for dim, window in enumerate(windows, 1):
-        # An unpadded image whose windows fit needs no copy, whatever its size turns out to be.
-        if window.padding == 0 and counts[dim - 1] == _count(x.shape[dim], window):
-            del margins[dim]
-    x = padded(ir, x, margins, fill)
-    for dim, (it, count) in enumerate(zip(windows, counts, strict=True), 1):
-        shape = (*replaced(x.shape, dim, count), it.size)
-        view = ir("unfold", x, dim=dim, size=it.size, step=it.step, dilation=it.dilation)
-        if not all(isinstance(size, int) for size in (x.shape[dim], count, it.size)):
-            view = ir("expand", view, shape=shape)
-        x = Tensor(x.dtype, shape, view.name)
-    return x
-
-
-def _count(size: Size, window: Window) -> Size:
-    return quotient(size - window.span, window.step) + 1
-
-
-def folded(ir: Writer, values: Tensor, windows: Sequence[Window], sizes: Sequence[Size]) -> Tensor:
-    """Adds [batch, counts..., window sizes..., channels] up into an image of these sizes."""
-    rank, index_rank = len(windows), values.rank - 1
-    indices = [positions(ir, values.shape[0], 0, index_rank)]
-    extents = []
-    for dim, (it, size) in enumerate(zip(windows, sizes, strict=True), 1):
-        starts = ir("mul", positions(ir, values.shape[dim], dim, index_rank), it.step)
-        offsets = ir("mul", positions(ir, it.size, rank + dim, index_rank), it.dilation)
-        indices.append(ir("add", starts, offsets))
-        # The windows end before this, even those that `ceil_mode` adds.
-        extents.append(size + 2 * it.padding + it.step - 1)
-    type = Type(values.dtype, (values.shape[0], *extents, values.shape[-1]))
-    image = typed(
-        type, ir("index_put", ir("full", 0, type=type), values, *indices, accumulate=True)
-    )
-    for dim, (it, size) in enumerate(zip(windows, sizes, strict=True), 1):
-        image = narrow(ir, image, dim, it.padding, size)
-    return image
 
 
 @converts("constant_pad_nd")
