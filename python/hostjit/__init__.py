@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from hostjit import _native, _options
+from hostjit import _native, _options, onnx
 from hostjit._counts import counts
 from hostjit._errors import (
     ArgumentError,
@@ -16,6 +16,8 @@ from hostjit._errors import (
 from hostjit._generation.model import LanguageModel
 from hostjit._loops import cond, scan, while_loop
 from hostjit._native import CancelScope, DeviceArray, Function, to_device, trim
+from hostjit._onnx import interface as _interface
+from hostjit._onnx import model as _model
 from hostjit._precision import Precision, PrecisionReport, compare_precision
 
 if _typing.TYPE_CHECKING:
@@ -46,10 +48,12 @@ __all__ = [
     "compile",
     "cond",
     "counts",
+    "from_onnx",
     "from_torch",
     "from_transformers",
     "jit",
     "load",
+    "onnx",
     "scan",
     "to_device",
     "trim",
@@ -147,6 +151,8 @@ def load(
     saved = _native.load(path, name, bool(verify))
     if saved.metadata.startswith('{"format": "hostjit.from_transformers"'):
         return LanguageModel._load(saved, options)
+    if saved.metadata.startswith(_interface.FORMAT):
+        return _model.OnnxModel._load(saved, options)
     if '"format": "hostjit.from_torch"' not in saved.metadata:
         return saved.compile(options, False)
     from hostjit._torch.module.compiled import load_module
@@ -178,6 +184,27 @@ def from_torch(
     from hostjit._torch.module.compiling import compile_module
 
     return compile_module(module, args, kwargs, dynamic_shapes, options)
+
+
+def from_onnx(
+    path_or_bytes_or_model: "Any",
+    *,
+    precision: Precision = "exact",
+    threads: int | None = None,
+    device: "str | torch.device" = "cpu",
+    engine: str = "jit",
+    memory_limit: int | None = None,
+    **switches: "Unpack[_options.Switches]",
+) -> _model.OnnxModel:
+    """Compiles an ONNX model to one native call, once for all sizes, without PyTorch.
+
+    The keywords are those of `compile`. The result takes the graph's inputs, by name or by
+    position, and gives a dictionary of its outputs.
+    """
+    options = _options.native_options(
+        device, engine, "auto", threads, memory_limit, precision, **switches
+    )
+    return _model.compile_model(path_or_bytes_or_model, options)
 
 
 def from_transformers(

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from hostjit import _convert
 from hostjit._errors import Error
 from hostjit._generation import chat
 
@@ -12,6 +13,11 @@ def main() -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     chat.declare(
         commands.add_parser("chat", help="talk to a language model", description=chat.__doc__)
+    )
+    _convert.declare(
+        commands.add_parser(
+            "convert", help="save a model as a program", description=_convert.__doc__
+        )
     )
     options = parser.parse_args()
     try:

@@ -181,7 +181,7 @@ bool encode_group(Format format, std::span<Floats> values, std::byte* lines, std
   for (Floats& value : values) {
     value = scale > 0 ? value / scale : Floats{};
   }
-  if (format == Format::int8) {
+  if (format != Format::int4) {
     encode_int8(values, lines + line, lane);
   } else {
     scale *= encode_int4(values, lines + line, lane);
@@ -254,7 +254,7 @@ float decode(const Quantized& layout, const std::byte* bytes, std::int64_t row, 
     return 1;
   }
   const auto scale = std::bit_cast<float>(next_word());
-  for (std::int64_t at = 0; layout.format == Format::int8 && at < count; at += 4) {
+  for (std::int64_t at = 0; layout.format != Format::int4 && at < count; at += 4) {
     put(at, next_word());
   }
   for (std::int64_t at = 0; layout.format == Format::int4 && at < count;) {

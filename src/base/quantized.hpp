@@ -15,9 +15,11 @@ namespace hostjit {
 
 class PanelMemory;
 
-enum class Format : std::uint8_t { int8, int4, bf16 };
+// `whole` is laid out as `int8`, for rows that are whole numbers already. Those may be -128, and so
+// the matrix's codes may not.
+enum class Format : std::uint8_t { int8, int4, bf16, whole };
 
-inline constexpr std::array<std::string_view, 3> format_names{"int8", "int4", "bf16"};
+inline constexpr std::array<std::string_view, 4> format_names{"int8", "int4", "bf16", "whole"};
 constexpr std::string_view name_of(Format format) {
   return format_names[static_cast<std::size_t>(format)];
 }
@@ -50,7 +52,7 @@ struct Quantized {
   constexpr std::int64_t bytes_before(std::int64_t at) const {
     return format == Format::bf16
                ? at * 2 * panel
-               : (at + group - 1) / group * line + at * (format == Format::int8 ? panel : 9);
+               : (at + group - 1) / group * line + at * (format == Format::int4 ? 9 : panel);
   }
   constexpr std::int64_t panel_bytes() const { return bytes_before(padded_k()); }
   // Of a row that `quantize` has rounded: its codes, and then a `RowGroup` for each group.

@@ -22,6 +22,15 @@ Extents rows_of(const Tensor& tensor) { return tensor.shape().first(tensor.rank(
 
 Tensor row_major(const Tensor& tensor) { return tensor.is_dense() ? tensor : tensor.clone(); }
 
+RowGroup keep_group(std::span<const float> values, std::int8_t* codes) {
+  RowGroup group{1, 0};
+  for (const float value : values) {
+    *codes = static_cast<std::int8_t>(std::nearbyint(std::fmin(std::fmax(value, -128), 127)));
+    group.correction -= Quantized::zero * *codes++;
+  }
+  return group;
+}
+
 RowGroup round_group(std::span<const float> values, std::int8_t* codes) {
   float size = 0;
   for (const float value : values) {
@@ -53,8 +62,8 @@ Tensor quantize(const Step& step, const Quantized& layout) {
       std::memcpy(row + 2 * at, &bits, sizeof bits);
     }
     for (std::int64_t at = 0; layout.format != Format::bf16 && at < layout.k; at += layout.group) {
-      const RowGroup group =
-          round_group(rest.subspan(at, std::min(layout.group, layout.k - at)), row + at);
+      const auto round = layout.format == Format::whole ? keep_group : round_group;
+      const RowGroup group = round(rest.subspan(at, std::min(layout.group, layout.k - at)), row + at);
       std::memcpy(row + layout.padded_k() + at / layout.group * sizeof group, &group, sizeof group);
     }
   }

@@ -55,6 +55,11 @@ void require_panels(Inference& in, std::size_t position, const Quantized& layout
   }
 }
 
+bool is_rounded_for(const Quantized& rows, const Quantized& matrix) {
+  const auto kind = [](Format format) { return format == Format::int4 ? Format::int8 : format; };
+  return kind(rows.format) == kind(matrix.format) && rows.group == matrix.group;
+}
+
 void give_rows(Inference& in, DType dtype, std::vector<Size> shape, std::int64_t length) {
   shape.emplace_back(length);
   in.set_result(Type::dense(dtype, std::move(shape)));
@@ -85,8 +90,7 @@ void rules::quantized_linear(Inference& in) {
   require_panels(in, 1, layout);
   if (in.operand(0).is(Opcode::quantize)) {
     const Quantized rows = layout_of(*in.operand(0).producer);
-    if ((rows.format == Format::bf16) != (layout.format == Format::bf16) || rows.k != layout.k ||
-        rows.group != layout.group) {
+    if (!is_rounded_for(rows, layout) || rows.k != layout.k) {
       in.fail("quantized_linear needs rows that were rounded for its format, K and group");
     }
   }
@@ -102,9 +106,7 @@ void rules::quantized_convolution(Inference& in) {
   }
   const Quantized pixel = pixel_layout_of(in.operation());
   if (in.operand(0).is(Opcode::quantize)) {
-    const Quantized rows = layout_of(*in.operand(0).producer);
-    if ((rows.format == Format::bf16) != (layout.format == Format::bf16) ||
-        rows.group != layout.group) {
+    if (!is_rounded_for(layout_of(*in.operand(0).producer), layout)) {
       in.fail("quantized_convolution needs pixels that were rounded for its format and group");
     }
   }

@@ -36,6 +36,9 @@ FunctionPtr drop_unused(const ir::Function& function);
 // Lets attention read keys and values that the program repeats or widens, with no copy.
 bool is_over_heads(const ir::Operation& operation);
 FunctionPtr share_heads(const ir::Function& function);
+// Finds attention, layer norm and GELU where they are written out.
+bool is_in_a_layer(const ir::Operation& operation);
+FunctionPtr recognize_layers(const ir::Function& function, const Target& target);
 // Gives each convolution and pooling a method of the CPU's, or spells it out.
 FunctionPtr select_convolution(const ir::Function& function, const Target& target);
 // Lets those take Winograd's method that gain by it.

@@ -75,6 +75,7 @@ constexpr auto passes = std::to_array<Pass>({
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
     {"share-heads", anywhere<share_heads>, optional, is_over_heads},
+    {"recognize-layers", recognize_layers, optional, is_in_a_layer},
     {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
     {"write-in-place", anywhere<write_in_place>, optional, is_write},
     // Known strides settle which reshapes are views.

@@ -28,9 +28,9 @@ std::vector<PrecisionRule> precision_rules(std::string_view text) {
     rules.push_back({sign == std::string::npos ? "*" : trimmed(part.substr(0, sign)),
                      is_fine ? Format::int8 : format_named(name),
                      is_fine ? Quantized::subgroup : Quantized::default_group});
-    if (!rules.back().format && name != "exact") {
-      throw ProgramError(fmt::format("precision must be one of exact, {}, but is '{}'",
-                                     fmt::join(format_names, ", "), given));
+    if (rules.back().format.value_or(Format::whole) == Format::whole && name != "exact") {
+      throw ProgramError(
+          fmt::format("precision must be one of exact, int8, int4, bf16, but is '{}'", given));
     }
   }
   return rules;

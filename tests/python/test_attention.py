@@ -132,7 +132,7 @@ def test_the_destination_may_be_an_operand(engine):
     [
         ("i64[2, 4]; i64[3, 4]; i64[3, 5]", "tensors of floats"),
         ("f32[4]; f32[4]; f32[4]", "rank 2 or more"),
-        ("f32[2, 4]; f16[3, 4]; f32[3, 5]", "equal dtypes"),
+        ("f16[2, 4]; f32[3, 4]; f32[3, 5]", "equal dtypes"),
         ("f32[1, 2, 4]; f32[3, 4]; f32[3, 5]", "equal dtypes and ranks"),
         ("f32[2, 4]; f32[3, 6]; f32[3, 5]", "of one width"),
         ("f32[2, 4]; f32[3, 4]; f32[7, 5]", "one value for each key"),

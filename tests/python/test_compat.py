@@ -45,7 +45,7 @@ def private_names(tree, own):
 
 def own_names(trees):
     """Of the package's own modules, functions and attributes, of named tuples, and of mpi4py."""
-    names = {it.stem for it in PACKAGE.iterdir()} | {"_fields", "_handleof"}
+    names = {it.stem for it in PACKAGE.iterdir()} | {"_fields", "_replace", "_handleof"}
     for node in (node for tree in trees for node in ast.walk(tree)):
         match node:
             case ast.FunctionDef(name) | ast.Attribute(ast.Name("self"), name):

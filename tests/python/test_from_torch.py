@@ -189,13 +189,13 @@ def test_every_missing_operation_is_listed_with_its_line():
     class Model(nn.Module):
         def forward(self, x):
             ordered = x.lgamma()
-            noisy = ordered + torch.rand_like(x)
+            noisy = ordered + x.digamma()
             return noisy.to(torch.int16)
 
     with pytest.raises(hostjit.ProgramError) as caught:
         hostjit.from_torch(Model(), (X,))
     line = inspect.getsourcelines(Model.forward)[1]
-    for offset, name in enumerate(["lgamma", "rand", "int16"], start=1):
+    for offset, name in enumerate(["lgamma", "digamma", "int16"], start=1):
         assert caught.match(rf"{name}.*\n.*test_from_torch.py:{line + offset}: ")
 
 

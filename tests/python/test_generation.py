@@ -340,6 +340,9 @@ def test_a_saved_model_is_lowered_by_the_models_names(model, saved):
         {"*": "int4", "lm_head.*": "exact", "*.mlp.*_proj.weight": "int8"},
     )
     expected = hostjit.from_transformers(model, precision=precision).logits(ids)
-    assert torch.equal(hostjit.load(saved, precision=precision).logits(ids), expected)
+    # The saved model has an `f32` cache, and the other a 16-bit one.
+    difference = hostjit.load(saved, precision=precision).logits(ids) - expected
+    lowering = hostjit.load(saved).logits(ids) - expected
+    assert difference.norm() < 0.1 * lowering.norm()
     with pytest.raises(hostjit.ProgramError, match=r"k_proj.* were saved as one matrix"):
         hostjit.load(saved, precision={"*.k_proj.*": "int8"})

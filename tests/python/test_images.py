@@ -122,4 +122,4 @@ def test_a_frozen_convolution_is_one_kernel_with_what_follows_it(cli, tmp_path):
     model = torch.nn.Sequential(*layers, torch.nn.MaxPool2d(2)).eval()
     hostjit.from_torch(model, inputs()[:1]).save(tmp_path / "model.hir")
     text = subprocess.check_output([cli, "opt", tmp_path / "model.hir"], text=True)
-    assert re.search(r"fused[^}]*linear\([^}]*relu\(", text)
+    assert re.search(r"fused[^}]*convolution\([^}]*relu\(", text)

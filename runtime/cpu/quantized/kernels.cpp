@@ -44,10 +44,10 @@ std::vector<QuantizedKernel> kernels_for(Format format, [[maybe_unused]] Isa isa
     }
   };
 #ifdef __x86_64__
-  add(isa >= Isa::avx2, is_bf16 ? avx2_bf16 : avx2_integers);
+  add(isa >= Isa::avx2, is_bf16 ? avx2_bf16 : format == Format::whole ? avx2_whole : avx2_integers);
   // It belongs to no level, so a lowered one lacks it.
   add(!is_bf16 && isa >= Isa::avx2 && isa == processor_isa() && has_avx_vnni(), avx_vnni_integers);
-  add(isa >= Isa::avx512, is_bf16 ? avx512_bf16 : avx512_integers);
+  add(isa >= Isa::avx512 && format != Format::whole, is_bf16 ? avx512_bf16 : avx512_integers);
   add(isa >= Isa::avx512vnni && (!is_bf16 || has_bf16_dots()), is_bf16 ? dot_bf16 : vnni_integers);
   add(isa >= Isa::amx && has_bf16_dots() && may_use_amx(), is_bf16 ? amx_bf16 : amx_integers);
 #elif defined(__aarch64__)
@@ -108,6 +108,10 @@ const QuantizedKernel& kernel_for(Format format) {
   if (format == Format::bf16) {
     static const QuantizedKernel floats = choose(Format::bf16);
     return floats;
+  }
+  if (format == Format::whole) {
+    static const QuantizedKernel whole = choose(Format::whole);
+    return whole;
   }
   static const QuantizedKernel integers = choose(Format::int8);
   return integers;

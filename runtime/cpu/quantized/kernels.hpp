@@ -23,6 +23,7 @@ extern const QuantizedKernel portable_integers;
 extern const QuantizedKernel portable_bf16;
 extern const QuantizedKernel neon_integers;
 extern const QuantizedKernel avx2_integers;
+extern const QuantizedKernel avx2_whole;
 extern const QuantizedKernel avx2_bf16;
 extern const QuantizedKernel avx_vnni_integers;
 extern const QuantizedKernel avx512_integers;

@@ -28,7 +28,9 @@ class Rounding {
       if (layout.format == Format::bf16) {
         round_to_bf16(values, count, bytes + 2 * first);
       } else {
-        const RowGroup group = round_to_int8(values, count, bytes + first);
+        const RowGroup group = layout.format == Format::whole
+                                   ? keep_whole(values, count, bytes + first)
+                                   : round_to_int8(values, count, bytes + first);
         std::memcpy(groups, &group, sizeof group);
         groups += sizeof group;
       }
@@ -59,6 +61,18 @@ class Rounding {
       const Bits finite = size < 0x00800000 ? Bits{} : rounded;
       store_narrowed<std::uint16_t>(size > 0x7F800000 ? Bits{} + 0x7FC0U : finite, bytes + 2 * at);
     }
+  }
+
+  static RowGroup keep_whole(const float* values, std::int64_t count, std::byte* codes) {
+    Integers sums{};
+    for (std::int64_t at = 0; at < count; at += L::count) {
+      Vector each = L::load(values + at);
+      each = each > -128 ? each : Vector{} - 128;
+      const Integers rounded = Isa::to_nearest(each < 127 ? each : Vector{} + 127);
+      sums += rounded;
+      store_narrowed<std::uint8_t>(__builtin_bit_cast(Bits, rounded), codes + at);
+    }
+    return {1, -Quantized::zero * across<true>(sums)[0]};
   }
 
   // Sizes are compared by their bits, among which those of NaN are the greatest.

@@ -55,6 +55,20 @@ struct SignDot : matmul::TileOf<4, 1>, matmul::AsStored<Avx2> {
   }
 };
 
+// The other way round, for rows that hold -128.
+struct RowSignDot : matmul::TileOf<4, 1> {
+  using Sum = Lanes<Avx2, float>::Integers;
+  using Bits = Lanes<Avx2, float>::Bits;
+
+  static Bits weights(Bits codes) { return codes ^ 0x80808080U; }
+  static SignDot::Weights row(Bits codes) {
+    return {_mm256_abs_epi8(__m256i(codes)), __m256i(codes)};
+  }
+  static void add(Sum& sum, Bits signed_codes, SignDot::Weights sizes_and_signs) {
+    SignDot::add(sum, sizes_and_signs, signed_codes);
+  }
+};
+
 // In assembly, so that the rest of this file may not use the instruction.
 struct VnniDot : matmul::TileOf<6, 1, true>, matmul::AsStored<Avx2> {
   using Sum = Lanes<Avx2, float>::Integers;
@@ -71,6 +85,7 @@ const Routines avx2_routines{attention::attend<Avx2>, matmul::multiply<Avx2>,
 
 namespace matmul {
 const QuantizedKernel avx2_integers{"AVX2", QuantizedTiles<Avx2, SignDot>::multiply};
+const QuantizedKernel avx2_whole{"AVX2", QuantizedTiles<Avx2, RowSignDot>::multiply};
 const QuantizedKernel avx_vnni_integers{"AVX-VNNI", QuantizedTiles<Avx2, VnniDot>::multiply};
 const QuantizedKernel avx2_bf16{"AVX2", QuantizedTiles<Avx2, PairDot<Avx2, 4, 1>>::multiply};
 }  // namespace matmul

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from hostjit._errors import ProgramError
+from hostjit._panels import SUBGROUP, ZERO, encode
 
-# See docs/precision.md for the layout.
-_PANEL, _SUBGROUP, _GROUP, _ZERO = 16, 32, 128, 128
+_GROUP = 128
 _BYTES = "quantized_weight"
 
 
@@ -45,8 +45,8 @@ def traceable(module: object) -> Iterator[None]:
             undo.callback(setattr, layer, "weight", weight)
             layer.weight = nn.Parameter(plain.to(weight.dtype), requires_grad=False)
             if type(layer).forward is nn.Linear.forward and "forward" not in vars(layer):
-                format, data = _encode(codes, scales, group)
-                layer.register_buffer(_BYTES, data)
+                format, data = encode(codes.numpy(force=True), scales.numpy(force=True), group)
+                layer.register_buffer(_BYTES, torch.from_numpy(data).to(codes.device))
                 undo.callback(delattr, layer, _BYTES)
                 vars(layer)["forward"] = partial(_forward, layer, format, group)
                 undo.callback(delattr, layer, "forward")
@@ -76,8 +76,8 @@ def _read(name: str, weight: Any) -> tuple[Tensor, Tensor, int]:
         raise refusal("which scales its activations")
     (n, k), (height, width) = weight.shape, weight.block_size
     group = _GROUP if width >= k else math.gcd(width, _GROUP)
-    if group < _SUBGROUP:
-        raise refusal(f"whose groups of {width} are no multiple of {_SUBGROUP}")
+    if group < SUBGROUP:
+        raise refusal(f"whose groups of {width} are no multiple of {SUBGROUP}")
 
     def spread(blocks: Tensor, step: int) -> Tensor:
         blocks = blocks.reshape(-(-n // height), -1)
@@ -86,24 +86,6 @@ def _read(name: str, weight: Any) -> tuple[Tensor, Tensor, int]:
     codes = weight.qdata.short()
     if weight.zero_point is not None:
         codes = codes - spread(weight.zero_point, 1).short()
-    if codes.min() < -_ZERO or codes.max() >= _ZERO:
+    if codes.min() < -ZERO or codes.max() >= ZERO:
         raise refusal("whose zero points take its codes beyond 8 bits")
     return codes, spread(weight.scale, group).float(), group
-
-
-def _encode(codes: Tensor, scales: Tensor, group: int) -> tuple[str, Tensor]:
-    n, k = codes.shape
-    codes = nn.functional.pad(codes, (0, -k % min(group, 64), 0, -n % _PANEL)) + _ZERO
-    scales = nn.functional.pad(scales, (0, 0, 0, -n % _PANEL))
-    panels = len(codes) // _PANEL
-    # By panel, subgroup, line, row and byte.
-    lines = codes.view(panels, _PANEL, -1, _SUBGROUP // 4, 4).permute(0, 2, 3, 1, 4)
-    least = lines.amin((2, 4), keepdim=True)
-    format, parts = "int8", lines.flatten(2)
-    if (nibbles := lines - least).max() < 16:
-        levels = torch.cat([torch.ones_like(least), least], 4)
-        pairs = nibbles[:, :, 0::2] + 16 * nibbles[:, :, 1::2]
-        format, parts = "int4", torch.cat([levels.flatten(2), pairs.flatten(2)], 2)
-    headers = scales.view(panels, _PANEL, -1).permute(2, 0, 1).contiguous().view(torch.uint8)
-    groups = (it.flatten(1) for it in parts.byte().split(group // _SUBGROUP, 1))
-    return format, torch.cat([it for pair in zip(headers, groups, strict=True) for it in pair], 1)

@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hostjit import _cells, _loops
-from hostjit._torch import compat
+from hostjit._torch import _loops, cells, compat
 
 torch.library.define(
     "hostjit::recurrence",
@@ -28,7 +27,7 @@ torch.library.register_fake(
 @contextlib.contextmanager
 def as_loops() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for kind in _cells.GATES:
+        for kind in cells.GATES:
             wrap = functools.partial(functools.partial, _layers_or, kind)
             stack.enter_context(compat.wrapping(compat.variable_functions, kind, wrap))
         yield
@@ -99,7 +98,7 @@ def _scanned(
     """Under `jit`, where it may need a gradient."""
 
     def step(before: list[Tensor], row: Tensor) -> Any:
-        after = _cells.step(_do, kind, state[-1].shape[-1], row, before, weight, bias, projection)
+        after = cells.step(_do, kind, state[-1].shape[-1], row, before, weight, bias, projection)
         return [it.to(state[0].dtype) for it in after], after[0]
 
     final, outputs = _loops.scan(step, state, given, reverse=reverse)

@@ -107,26 +107,16 @@ class Body(Writer):
             self.effect("store", DRAWS, trip)
         return self("random_bits", self("random_bits", self.keys[source], use), trip)
 
-    def fresh(self) -> Value:
-        return Value("%" + self.unique(self.stem))
-
-    def open(self, results: Sequence[Value], text: str) -> None:
-        """Writes the line that starts a loop or a branch."""
-        names = ", ".join(result.name for result in results)
-        self.lines.append(f"{names} = {text} {{" if results else f"{text} {{")
-
     @contextlib.contextmanager
     def block(self, closing: str = "}") -> Iterator[None]:
-        """Nothing that is made inside is seen outside."""
-        start, symbols = len(self.lines), dict(self.symbols)
+        """What was computed outside may be stale in a later trip, or after the block."""
+        symbols = dict(self.symbols)
         self._shared.clear()
         try:
-            yield
+            with super().block(closing):
+                yield
         finally:
-            self.lines[start:] = [f"  {line}" for line in self.lines[start:]]
-            self.lines.append(closing)
             self.symbols = symbols
-            self._shared.clear()
 
     def carry(self, carried: Sequence[Value], initial: Sequence[Any]) -> str:
         pairs = [
@@ -155,6 +145,3 @@ class Body(Writer):
         self.open([], f"if {condition.name}")
         with self.block():
             yield
-
-    def finish(self, terminator: str, operands: Sequence[object]) -> None:
-        self.lines.append(f"{terminator} {', '.join(map(self.text, operands))}".strip())

@@ -222,9 +222,9 @@ def _check_errors(info: Tensor, name: str, is_matrix: bool) -> None:
 
 
 _for_square_matrices("cholesky_solve")(_cholesky_solve)
-_aten = torch.ops.aten
-_solve_by_factor = OWN_DECOMPOSITIONS[_aten.cholesky_solve.default]
-OWN_DECOMPOSITIONS[_aten.cholesky_solve.default] = lambda b, it, upper=False: _solve_by_factor(
+aten = torch.ops.aten
+_solve_by_factor = OWN_DECOMPOSITIONS[aten.cholesky_solve.default]
+OWN_DECOMPOSITIONS[aten.cholesky_solve.default] = lambda b, it, upper=False: _solve_by_factor(
     it, b, upper
 )
-OWN_DECOMPOSITIONS[_aten._linalg_check_errors.default] = _check_errors
+OWN_DECOMPOSITIONS[aten._linalg_check_errors.default] = _check_errors

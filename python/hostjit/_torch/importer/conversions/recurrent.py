@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hostjit import _cells
+from hostjit._torch import cells
 from hostjit._torch.importer.body import Body
 from hostjit._torch.importer.conversions.table import converts
 from hostjit._torch.importer.writer import Tensor, Type, Value
@@ -25,7 +25,7 @@ def recurrence(
         (count - 1, -1, -1) if reverse else (0, count, 1), [ir("copy", it) for it in state]
     ) as (at, carried, final):
         row = ir("select", given, dim=0, index=at)
-        carried[:] = _cells.step(
+        carried[:] = cells.step(
             ir, kind, state[-1].shape[-1], row, carried, weight, bias, projection
         )
         ir.store(carried[0], ir("select", outputs, dim=0, index=at))

@@ -1,4 +1,4 @@
-"""One step of a recurrent layer, for every front end."""
+"""One step of a recurrent layer, for the importer and for `scan`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

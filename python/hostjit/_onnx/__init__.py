@@ -1,0 +1,1 @@
+"""The ONNX front end. docs/onnx.md says how it works."""
