@@ -15,14 +15,6 @@ using namespace ir;
 // Fewer would fill next to nothing of a panel.
 constexpr std::int64_t least_outputs = 3;
 
-std::vector<Attribute> packing_attributes(const OperationSpec& convolution) {
-  std::vector<Attribute> attributes = convolution.attributes;
-  std::erase_if(attributes, [](const Attribute& each) {
-    return each.name == "before" || each.name == "after";
-  });
-  return attributes;
-}
-
 class Selector : public WindowSpeller {
  public:
   Selector(const Function& source, const Target& target) : WindowSpeller(source), target_(target) {}
@@ -121,75 +113,17 @@ class Selector : public WindowSpeller {
     if (image.strides.back() != 1) {
       spec.operands[0] = value({Opcode::copy, {spec.operands[0]}});
     }
-    spec.attributes.push_back({"method", std::string(name_of(method))});
-    if (spec.opcode == Opcode::convolution) {
-      spec.operands.push_back(
-          value({Opcode::pack_filters, {spec.operands[1]}, packing_attributes(spec)}));
-    }
+    give_method(spec, method);
     return shaped(std::move(spec), shape);
   }
 
   Target target_;
 };
 
-// Its transforms cost as much as the products of some channels, and its filters are larger. With
-// few tiles, the time goes on fetching those, or on making them if they are no constants.
-std::optional<WindowMethod> winograd_for(const Operation& convolution) {
-  constexpr std::int64_t least_channels = 24;
-  constexpr std::int64_t large_filters = std::int64_t{384} * 384;
-  if (convolution.opcode != Opcode::convolution || convolution.is_grouped() ||
-      window_method_of(convolution) != WindowMethod::direct ||
-      !can_use(WindowMethod::winograd4, convolution)) {
-    return std::nullopt;
-  }
-  const Value& filters = *convolution.operands[1];
-  const std::int64_t first = filters.type.shape.front().constant().value_or(0);
-  const std::int64_t last = filters.type.shape.back().constant().value_or(0);
-  const bool is_constant =
-      (filters.is(Opcode::permute) ? *filters.producer->operands[0] : filters).is(Opcode::constant);
-  const std::vector<Size>& shape = convolution.made_type().shape;
-  const auto has_enough_tiles = [&](std::int64_t side) {
-    const std::optional<std::int64_t> tiles =
-        (floor_div(shape[1] + (side - 1), side) * floor_div(shape[2] + (side - 1), side))
-            .constant();
-    // Images shrink as their channels grow.
-    return tiles ? provably_at_most(is_constant ? 8 : 32,
-                                    Size(*tiles) * shape[0].constant().value_or(1))
-                 : first * last < large_filters || (side == 2 && is_constant);
-  };
-  if (2 * first * last < least_channels * (first + last)) {
-    return std::nullopt;
-  }
-  return has_enough_tiles(4)   ? std::optional(WindowMethod::winograd4)
-         : has_enough_tiles(2) ? std::optional(WindowMethod::winograd2)
-                               : std::nullopt;
-}
-
-class WinogradUser : public Rewriter {
- public:
-  using Rewriter::Rewriter;
-
- private:
-  void rewrite(const Operation& operation) override {
-    OperationSpec spec = spec_of(operation);
-    if (const std::optional<WindowMethod> method = winograd_for(operation)) {
-      std::ranges::find(spec.attributes, "method", &Attribute::name)->value =
-          std::string(name_of(*method));
-      spec.operands[2] =
-          value({Opcode::pack_filters, {spec.operands[1]}, packing_attributes(spec)});
-    }
-    copy(operation, std::move(spec));
-  }
-};
-
 }  // namespace
 
 FunctionPtr select_convolution(const Function& function, const Target& target) {
   return drop_unused(*Selector(function, target).run());
-}
-
-FunctionPtr use_winograd(const Function& function) {
-  return drop_unused(*WinogradUser(function).run());
 }
 
 }  // namespace hostjit::passes

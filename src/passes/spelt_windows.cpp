@@ -64,6 +64,19 @@ const Value* WindowSpeller::spelt(const OperationSpec& spec, const Shape& shape)
                                                      : convolution(image, other, windows, shape);
 }
 
+void WindowSpeller::give_method(OperationSpec& spec, WindowMethod method) {
+  std::erase_if(spec.attributes, [](const Attribute& each) { return each.name == "method"; });
+  spec.attributes.push_back({"method", std::string(name_of(method))});
+  if (spec.opcode == Opcode::convolution) {
+    std::vector<Attribute> attributes = spec.attributes;
+    std::erase_if(attributes, [](const Attribute& each) {
+      return each.name == "before" || each.name == "after";
+    });
+    spec.operands.resize(2);
+    spec.operands.push_back(value({Opcode::pack_filters, {spec.operands[1]}, attributes}));
+  }
+}
+
 const Value* WindowSpeller::shaped(OperationSpec spec, const Shape& shape) {
   spec.annotations = {Annotation::of(Type::dense(spec.operands.front()->type.dtype, shape))};
   return value(std::move(spec));

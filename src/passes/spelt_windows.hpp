@@ -16,6 +16,9 @@ class WindowSpeller : public ir::Rewriter {
   // `spec` is in terms of the new function, and has no bias. The result may have a wider dtype.
   const ir::Value* spelt(const ir::OperationSpec& spec, const Shape& shape);
 
+  // Also packs the filters for it.
+  void give_method(ir::OperationSpec& spec, WindowMethod method);
+
   // The result of `spec`, with sizes that are equal to those that it would have.
   const ir::Value* shaped(ir::OperationSpec spec, const Shape& shape);
   const ir::Value* viewed(const ir::Value* tensor, const Shape& shape);
@@ -23,10 +26,10 @@ class WindowSpeller : public ir::Rewriter {
   // A copy of filters, with the window and the inputs of each as one row.
   const ir::Value* matrix(const ir::Value* tensor, const Shape& shape);
   const ir::Value* moved(const ir::Value* tensor, int from, int to);
-
- private:
   const ir::Value* narrowed(const ir::Value* tensor, int dim, ir::Size start, ir::Size length);
   const ir::Value* filled(Number fill, DType dtype, const Shape& shape);
+
+ private:
   const ir::Value* products(const ir::Value* left, const ir::Value* right, int first, int end);
 
   // [batch, counts..., window..., channels], with `counts` from a result's shape.

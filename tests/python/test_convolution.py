@@ -266,6 +266,25 @@ def test_winograd_spreads_nothing(odd):
     assert_close(compiled(x), layer(x), equal_nan=True, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("taps", "dilation", "padding"), [(3, 1, 0), (4, 2, 5), (5, 1, 2), (7, 3, 9), (10, 2, 1)])
+def test_a_long_signal_takes_winograds_method(taps, dilation, padding):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv1d(120, 136, taps, padding=padding, dilation=dilation).requires_grad_(False)
+    sizes = ({0: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO},)
+    fast, direct = (
+        hostjit.from_torch(layer, (torch.randn(2, 120, 99),), None, sizes, skip_passes=it)
+        for it in ([], ["use-winograd"])
+    )
+    layer.double()
+    for length in (30, 200, 201, 202, 211):
+        x = torch.randn(2, 120, length)
+        exact = layer(x.double())
+        assert (fast(x) - exact).norm() < 2e-6 * exact.norm()
+        assert torch.equal(fast(x), direct(x)) == (length == 30)
+    x[1, 5, 77] = torch.inf
+    assert_close(fast(x), layer(x.double()).float(), equal_nan=True, atol=1e-5, rtol=1e-5)
+
+
 def test_winograds_error_is_of_the_order_of_direct_summation():
     torch.manual_seed(0)
     layer, x = torch.nn.Conv2d(256, 64, 3).requires_grad_(False), torch.randn(1, 256, 18, 18)

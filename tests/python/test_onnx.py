@@ -251,4 +251,4 @@ def test_convert_needs_no_torch_and_its_result_no_onnx(tmp_path, cli):
     run(["torch"], "sys.argv[1:] = 'convert m.onnx --precision INT8'.split(); runpy.run_module('hostjit', run_name='__main__')")
     run(["torch", "onnx"], "numpy.save('y.npy', hostjit.load('m.hir')(x=numpy.load('x.npy'))['y'])")
     assert 1e-3 < np.abs(np.load(tmp_path / "y.npy") - normal(3, 64) @ normal(64, 64)).max() < 0.5
-    subprocess.run([cli, "run", "m.hir", "x.npy"], cwd=tmp_path, check=True)
+    subprocess.run([cli, "run", "m.hir", "--input", "x=x.npy"], cwd=tmp_path, check=True)

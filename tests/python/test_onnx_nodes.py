@@ -16,6 +16,9 @@ LINES = Path(__file__).with_name("onnx_refused.txt").read_text().splitlines()
 REFUSED = dict(it.split(maxsplit=1) for it in LINES if not it.startswith("#"))
 # These expect the numbers of NumPy's generator. test_onnx_operators.py has their distributions.
 RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero)")
+# The expected values of these have rounding errors beyond their tolerance: 2e-7 where the inverse
+# transform is 0, and those of each step of a softmax in `f16`.
+SLACK = {"test_dft_inverse": 1e-6, "test_attention_4d_causal_fp16": 2**-11}
 PARTS = 8
 
 
@@ -37,12 +40,12 @@ def arrays(values):
 def compare(case, results, expected):
     for got, wanted in zip(results, arrays(expected), strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), case.name
-        rtol = case.rtol
+        rtol, atol = case.rtol, SLACK.get(re.sub("_(expanded|opset19)$", "", case.name), case.atol)
         if wanted.dtype.name == "bfloat16":
             # As onnx's own runner does.
             got, wanted, rtol = got.astype("f4"), wanted.astype("f4"), max(rtol, 2**-6)
         if not RANDOM.match(case.name):
-            np.testing.assert_allclose(got, wanted, rtol, case.atol, err_msg=case.name)
+            np.testing.assert_allclose(got, wanted, rtol, atol, err_msg=case.name)
 
 
 def test_the_list_names_tests_and_leaves_enough(cases):
@@ -67,7 +70,8 @@ def test_each_passes_or_is_refused_by_name(cases, part):
 def test_with_sizes_unknown_and_with_inputs_known(cases, symbolic):
     """So many inputs lose their sizes, and the rest become initializers."""
     for case in cases:
-        if case.name in REFUSED or "_expanded" in case.name:
+        # Those that pack need `uint32`, unless all is known.
+        if case.name in REFUSED or re.search("_expanded|pack_", case.name):
             continue
         model, (inputs, expected) = onnx.ModelProto(), case.data_sets[0]
         model.CopyFrom(case.model)

@@ -67,12 +67,12 @@ def integers(x: Any) -> list[Any]:
         return listed(x)
     if x.pieces:
         return [it for piece in x.pieces for it in integers(piece)]
-    x = cast(x, I64)
     if x.known is not None:
-        return list(x.known.ravel().tolist())
+        return list(cast(x, I64).known.ravel().tolist())
     if fixed(x.count) > 64:
         raise ValueError(f"{x.count} numbers are too many for a list of sizes")
-    return [sizes.scalar("load", reshape(x, [x.count]), at) for at in range(x.count)]
+    writer().read |= x.origins
+    return [sizes.scalar("load", cast(flatten(x), I64), at) for at in range(x.count)]
 
 
 def integer(x: Any) -> Any:
@@ -306,12 +306,10 @@ def padded(x: Tensor, axis: int, before: Size, after: Size, mode: str, value: Te
     total = x.shape[axis] + before + after
     cuts = [sizes.maximum(-it, 0) for it in (before, after)]
     before, after = (sizes.maximum(it, 0) for it in (before, after))
-    x = narrow(x, axis, cuts[0], size := x.shape[axis] - sum(cuts))
-    if before == after == 0:
-        return x
-    if mode == "constant":
+    if mode == "constant" or before == after == 0:
         first, last = (expand(value, replaced(x.shape, axis, it)) for it in (before, after))
-        return narrow(concat([first, x, last], axis), axis, 0, total)
+        return narrow(concat([first, x, last], axis), axis, cuts[0], total)
+    x = narrow(x, axis, cuts[0], size := x.shape[axis] - sum(cuts))
     places = positions(total) - before
     if mode == "edge":
         places = clip(places, 0, size - 1)

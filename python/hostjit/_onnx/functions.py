@@ -9,6 +9,7 @@ import onnx.inliner
 
 from hostjit._errors import ProgramError
 from hostjit._onnx import operators  # noqa: F401
+from hostjit._onnx.arrays import fixed
 from hostjit._onnx.table import CONVERSIONS
 from hostjit._writer import Unsupported
 
@@ -83,7 +84,7 @@ class Functions:
         return count, height
 
     def inlined(self, node: Any, opsets: Opsets, inputs: Sequence[Any]) -> tuple[Any, Opsets]:
-        """The graph that a node stands for, whose inputs are those that the node has."""
+        """The graph that a node stands for, whose inputs and outputs are those that the node has."""
         call, function = onnx.NodeProto(op_type="call", domain="local"), onnx.FunctionProto()
         call.attribute.extend(node.attribute)
         if local := self.local(node):
@@ -99,15 +100,14 @@ class Functions:
         given = {it.name for it in node.attribute}
         call.attribute.extend(it for it in defaults if it.name not in given)
         call.input.extend(name and f"input {at}" for at, name in enumerate(node.input))
-        call.output.extend(
-            f"output {at}" for at in range(min(len(node.output), len(function.output)))
-        )
+        call.output.extend(name and f"output {at}" for at, name in enumerate(node.output))
+        del call.output[len(function.output) :]
         function.name, function.domain, function.overload = call.op_type, call.domain, ""
         model = onnx.ModelProto(ir_version=onnx.IR_VERSION, functions=[function])
         model.opset_import.extend(function.opset_import)
         model.graph.node.append(call)
         model.graph.input.extend(onnx.ValueInfoProto(name=it) for it in call.input if it)
-        model.graph.output.extend(onnx.ValueInfoProto(name=it) for it in call.output)
+        model.graph.output.extend(onnx.ValueInfoProto(name=it) for it in call.output if it)
         return onnx.inliner.inline_local_functions(model).graph, opsets | opsets_of(function)
 
 
@@ -154,5 +154,6 @@ def _body(schema: Any, opset: int, node: Any, inputs: Sequence[Any]) -> bytes:
         [it.SerializeToString() for it in types],
     )
     if not body:
+        fixed(sum(it.count for it in inputs if it))
         raise Unsupported("in a form that ONNX gives no function for")
     return bytes(body)

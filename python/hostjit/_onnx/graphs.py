@@ -106,6 +106,7 @@ class Graphs:
                 raise Unsupported("which has no conversion")
             graph, own = self._functions.inlined(node, opsets, inputs)
             results = Subgraph(self, graph, ChainMap(), own)(*filter(None, inputs))
+            names = list(filter(None, names))
         else:
             defaults = {} if schema is None else _defaults(schema)
             attributes = defaults | {

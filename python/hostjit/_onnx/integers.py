@@ -86,6 +86,7 @@ def integer_product(a: Tensor, a_zero: Tensor, b: Tensor, b_zero: Tensor) -> Ten
     rows = _whole(moved(b, 1, 0), moved(with_rank(b_zero, 2), 1, 0)) if b.rank == 2 else None
     if rows is not None:
         require(a.shape[-1], b.shape[0], "the inner sizes")
+        a = reshape(a, [*a.shape[:-1], b.shape[0]])
         return _on_kernels(
             "quantized_linear", a, a_zero, rows, b.label, _GROUP, [*a.shape[:-1], len(rows)]
         )
@@ -105,6 +106,7 @@ def integer_convolution(
     require(x.shape[1], filters.shape[1], "the channels of the input and of the filters")
     shape = [x.shape[0], *windows.counts(x.shape[2:]), len(codes)]
     image, x_zero = moved(x, 1, -1), reshape(x_zero, ())
+    image = reshape(image, [*image.shape[:-1], filters.shape[1]])
     for axis, pads in enumerate(zip(windows.before, windows.after, strict=True), 1):
         image = padded(image, axis, *pads, "constant", x_zero)
     # Each tap has whole groups.

@@ -39,6 +39,7 @@ class Tensor(Spelt):
     origins: frozenset[object] = frozenset()  # the inputs that it depends on
     pieces: "Sequence[Tensor]" = ()  # of a vector that was joined
     codes: Any = None  # what it was dequantised from
+    exponents: Any = None  # of a sum of exponentials: those, the axes, and whether they are kept
     __array_ufunc__ = None
 
     def __init__(self, dtype: Any, shape: Sequence[Size], name: str = "") -> None:

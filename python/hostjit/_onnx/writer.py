@@ -46,6 +46,8 @@ class Writer(TextWriter):
         # The parameters that random operators need, and how many of those there have been.
         self.extras: dict[str, Value] = {}
         self.draws = 0
+        # The inputs from whose elements sizes were computed.
+        self.read: set[object] = set()
         self._dtype_names: dict[object, str] = {}
 
     def pure(

@@ -28,7 +28,7 @@ _SAME = {
     "not": "Not BitwiseNot",
     **{
         it.lower(): it
-        for it in ("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Expm1", "Log")
+        for it in ("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Expm1")
     },
     **{it.lower(): it for it in ("Log1p", "Sigmoid", "Tanh", "Relu", "Sin", "Cos", "Where")},
 }

@@ -18,6 +18,7 @@ from hostjit._onnx.arrays import (
 from hostjit._onnx.sizes import Size
 from hostjit._onnx.table import converts
 from hostjit._onnx.tensors import Tensor, apply, common_shape, reshape, where
+from hostjit._writer import Unsupported
 
 converts("Gather")(lambda x, places, axis: take(x, places, axis))
 converts("GatherElements")(lambda x, places, axis: index(x, *along(places, axis)))
@@ -36,6 +37,8 @@ def gather_nd(x: Tensor, places: Tensor, batch_dims: int = 0) -> Tensor:
 def _scatter(x: Tensor, values: Tensor, places: list[Tensor], reduction: str) -> Tensor:
     if reduction in ("none", "add"):
         return put(x, values, *places, adds=reduction == "add")
+    if reduction not in ("mul", "max", "min"):
+        raise Unsupported(f"with reduction={reduction!r}")
     # An element may be named twice, so these go one by one.
     operation = {"mul": "mul", "max": "maximum", "min": "minimum"}[reduction]
     shape = common_shape(*(it.shape for it in places))

@@ -25,15 +25,35 @@ from hostjit._onnx.table import Node, converts
 from hostjit._onnx.tensors import F64, I64, Tensor, apply, cast, emit, reshape, where, widened
 
 
+_sum = partial(reduce, "sum")
+
+
 def mean(x: Tensor, axes: Sequence[int], keeps: bool = True) -> Tensor:
     return cast(reduce("mean", x if x.is_float else cast(x, F64), axes, keeps), x.dtype)
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int], keeps: bool) -> Tensor:
+    """The largest term is 1. It is kept out of the sum, where it would swamp the others."""
     largest = reduce("amax", x, axes)
     shift = where(apply("abs", largest) < math.inf, largest, 0)
-    total = apply("log", reduce("sum", apply("exp", x - shift), axes, keeps))
+    is_top = apply("eq", x, shift)
+    others = reduce("sum", where(is_top, 0, apply("exp", x - shift)), axes, keeps)
+    total = apply("log1p", others + (reduce("sum", cast(is_top, x.dtype), axes, keeps) - 1))
     return total + reshape(shift, total.shape)
+
+
+@converts("Exp")
+def exp(x: Tensor) -> Tensor:
+    y = apply("exp", x)
+    y.exponents = (x, (), True)
+    return y
+
+
+@converts("Log")
+def log(x: Tensor) -> Tensor:
+    """A log-sum-exp that is written out is computed as one."""
+    terms, axes, keeps = x.exponents or (x, (), True)
+    return cast(_log_sum_exp(widened(terms), axes, keeps), x.dtype) if axes else apply("log", x)
 
 
 def _real(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -55,11 +75,14 @@ def _reduction(
     )
     if not chosen and not noop_with_empty_axes:
         chosen = list(range(x.rank))
-    return cast(formula(widened(x), chosen, bool(keepdims)), x.dtype)
+    y = cast(formula(widened(x), chosen, bool(keepdims)), x.dtype)
+    if formula is _sum and y is not x and x.exponents and not x.exponents[1]:
+        y.exponents = (x.exponents[0], chosen, bool(keepdims))
+    return y
 
 
 for _name, _formula in {
-    "Sum": partial(reduce, "sum"),
+    "Sum": _sum,
     "Prod": partial(reduce, "prod"),
     "Max": partial(reduce, "amax"),
     "Min": partial(reduce, "amin"),
@@ -120,7 +143,7 @@ converts("CumProd")(partial(_running, _cumprod, 1))
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = widened(x) - reduce("amax", widened(x), [axis])
-    return cast(shifted - apply("log", reduce("sum", apply("exp", shifted), [axis])), x.dtype)
+    return cast(shifted - _log_sum_exp(shifted, [axis], True), x.dtype)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

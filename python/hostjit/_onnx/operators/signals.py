@@ -27,14 +27,10 @@ def _transform(
     count, parts = fixed(x.shape[-2]), fixed(x.shape[-1])
     steps = np.arange(length)
     roots = np.exp(steps * (2j if is_inverse else -2j) * np.pi / length)
-    # A real signal then has exactly real terms at both ends, whose phase does not hang on rounding.
-    roots = np.where(4 * steps % length == 0, roots.round(), roots)
     matrix = roots[np.outer(steps[:count], steps[:outputs]) % length] * np.reshape(weights, (-1, 1))
     rows = np.stack([matrix, 1j * matrix][:parts], 1).view(F64).reshape(count * parts, -1)
-    flat = reshape(widened(x), [*x.shape[:-2], count * parts])
-    return cast(
-        reshape(matmul(flat, constant(rows, flat.dtype)), [*x.shape[:-2], outputs, 2]), x.dtype
-    )
+    flat = reshape(x, [*x.shape[:-2], count * parts])
+    return reshape(matmul(flat, constant(rows, x.dtype)), [*x.shape[:-2], outputs, 2])
 
 
 @converts("DFT")
@@ -46,7 +42,8 @@ def dft(
     is_to_real = inverse and onesided
     n = _length(length, 2 * (size - 1) if is_to_real else size)
     count = min(fixed(size), n // 2 + 1 if is_to_real else n)
-    x = narrow(x, -2, 0, count)
+    # The error of a plain sum grows more quickly than an FFT's.
+    dtype, x = x.dtype, cast(narrow(x, -2, 0, count), F64)
     if is_to_real:
         # Each term but those at the ends stands for its conjugate too.
         y = narrow(
@@ -54,7 +51,7 @@ def dft(
         )
     else:
         y = _transform(x, n, n // 2 + 1 if onesided else n, bool(inverse), 1 / n if inverse else 1)
-    return moved(y, -2, axis)
+    return moved(cast(y, dtype), -2, axis)
 
 
 @converts("STFT")
@@ -73,6 +70,5 @@ def stft(
     )
     shape = [x.shape[0], (x.shape[1] - n) // hop + 1, x.shape[2], n]
     frames = emit("unfold", x.dtype, shape, x, dim=1, size=n, step=hop, typed=True)
-    return _transform(
-        moved(frames * window if window else frames, 2, 3), n, n // 2 + 1 if onesided else n
-    )
+    frames = widened(frames) * widened(window) if window else widened(frames)
+    return cast(_transform(moved(frames, 2, 3), n, n // 2 + 1 if onesided else n), x.dtype)
