@@ -5,7 +5,7 @@ each measures alone.
 """
 
 import argparse
-import contextlib
+import collections
 import fcntl
 import itertools
 import os
@@ -20,89 +20,59 @@ import torch
 from torch import Tensor, nn
 
 import hostjit
+import gpu_kernels
+import gpu_loops
 import workloads
+from gpu_timing import Contender, OutOfTime, captured, check, print_heading, print_row, until, waiting
 from timing import seconds_a_call
 
-Contender = Callable[..., Tensor]
-
-OURS = ["from_torch", "hostjit backend"]
-PEERS = ["eager", "torch.compile", "reduce-overhead"]
+OURS = ["from_torch", "all by cuBLAS", "hostjit backend"]
+PEERS = ["eager", "torch.compile", "reduce-overhead", "CUDA graph"]
 CALLS_IN_FLIGHT = 10
 
 
-class OutOfTime(BaseException):
-    """Not an Exception, which torch.compile would catch."""
-
-
-@contextlib.contextmanager
-def until(deadline: float) -> Iterator[None]:
-    def give_up(*_: object) -> None:
-        raise OutOfTime("no time was left to compile it")
-
-    signal.signal(signal.SIGALRM, give_up)
-    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 1e-3))
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_heading(*cells: str) -> None:
-    print_row(*cells)
-    print_row("---", *["--:"] * (len(cells) - 1))
-
-
-def check(contender: Contender, args: tuple, expected: Tensor, tolerance: float) -> None:
-    """Several calls, so that it is a replayed graph that is checked, and later timed."""
-    bound = tolerance * expected.abs().max().item()
-    for _ in range(4):
-        torch.testing.assert_close(contender(*args), expected, rtol=0, atol=bound)
-
-
-def waiting(contender: Contender, device: str, calls: int = 1) -> Callable[..., None]:
-    synchronize = torch.get_device_module(device).synchronize
-
-    def run(*args: Tensor) -> None:
-        for _ in range(calls):
-            contender(*args)
-        synchronize()
-
-    return run
+def keeping(contender: Contender) -> Callable[..., None]:
+    """As a caller who gathers results, so that each has another address."""
+    results = collections.deque(maxlen=32)
+    return lambda *args: results.append(contender(*args))
 
 
 def latency(name: str, device: str, deadline: float, be_alone: Callable[[], None]) -> bool:
     """Returns whether both of hostjit's front ends gave eager's result."""
-    workload = workloads.build(name, device, small=device == "cpu")
+    is_half = name.endswith("_f16")
+    workload = workloads.build(name.removesuffix("_f16"), device, small=device == "cpu")
+    workload.module.to(torch.float16 if is_half else torch.float32)
     module, args = workload.module, workload.args
     eager = workload.plain or module
     # On the CPU, Inductor would need a C++ compiler.
     peer = "inductor" if device == "cuda" else "eager"
     makers = {
         "from_torch": lambda: hostjit.from_torch(module, args),
+        "all by cuBLAS": lambda: hostjit.from_torch(module, args, thin_rows=0),
+        "CUDA graph": lambda: captured(eager, args, device),
         "hostjit backend": lambda: torch.compile(
             module, backend="hostjit", options={"strict": True}
         ),
         "reduce-overhead": lambda: torch.compile(eager, backend=peer, mode="reduce-overhead"),
         "torch.compile": lambda: torch.compile(eager, backend=peer),
     }
+    if workload.plain:
+        # A loop that reads the device cannot be captured, and trying spoils the stream.
+        del makers["CUDA graph"]
     expected = eager(*args)
     ready, cells = {"eager": eager}, {}
     for label, make in makers.items():
         try:
             with until(deadline):
                 contender = make()
-                check(contender, args, expected, 1e-3)
+                check(contender, args, expected, 2e-2 if is_half else 1e-3)
             ready[label] = contender
         except (Exception, OutOfTime) as error:
             cells[label] = "out of time" if isinstance(error, OutOfTime) else "failed"
             print(f"{label}: {traceback.format_exc()}", flush=True)
 
     be_alone()
-    times = seconds_a_call([waiting(it, device) for it in ready.values()], args)
+    times = seconds_a_call([waiting(keeping(it), device) for it in ready.values()], args)
     seconds = dict(zip(ready, times, strict=True))
     cells |= {label: f"{1e6 * it:,.1f}" for label, it in seconds.items()}
     ratios = [
@@ -110,7 +80,7 @@ def latency(name: str, device: str, deadline: float, be_alone: Callable[[], None
         for it in PEERS
     ]
     print_heading("workload", *(f"{it} µs" for it in PEERS + OURS), *(f"over {it}" for it in PEERS))
-    print_row(name, *(cells[it] for it in PEERS + OURS), *ratios)
+    print_row(name, *(cells.get(it, "") for it in PEERS + OURS), *ratios)
     return set(OURS) <= set(ready)
 
 
@@ -140,10 +110,19 @@ def bandwidth(device: str, be_alone: Callable[[], None]) -> None:
         print_row(label, *(f"{it:,.1f}" for it in rates), f"{rates[-1] / rates[0]:.0%}")
 
 
+PARTS = {
+    "bandwidth": bandwidth,
+    "matmuls": gpu_kernels.matmuls,
+    "attention": gpu_kernels.attention,
+    "tokens": gpu_loops.tokens,
+    "training": gpu_loops.training,
+}
+
+
 @torch.no_grad()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=[*workloads.WORKLOADS, "bandwidth"])
+    parser.add_argument("name", choices=[*workloads.WORKLOADS, "minilm_16_f16", "minilm_128_f16", *PARTS])
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda", help="cpu only rehearses this code"
     )
@@ -163,8 +142,8 @@ def main() -> int:
         # It stays open, so that this process has ended before the next one measures.
         lock = os.open(options.lock, os.O_CREAT | os.O_RDWR, 0o600)
         fcntl.flock(lock, fcntl.LOCK_SH)
-    if options.name == "bandwidth":
-        bandwidth(options.device, be_alone)
+    if options.name in PARTS:
+        PARTS[options.name](options.device, be_alone)
         return 0
     return 0 if latency(options.name, options.device, options.deadline, be_alone) else 1
 

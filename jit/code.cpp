@@ -34,6 +34,7 @@ class Modules {
       gpu = std::make_unique<GpuKernels>(gpu_architecture);
       host_effort = lower_host_function(function, alloca_lowering, host, gpu.get(), interface);
       interface.kernel_count = std::ssize(gpu->names());
+      interface.gpu_kernels = gpu->table();
     } else {
       CpuKernels emitter(kernels, kernel_generator.machine());
       host_effort = lower_host_function(function, alloca_lowering, host, &emitter, interface);
@@ -73,7 +74,8 @@ Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu
   timer.lap("emit LLVM IR");
   PanelMemory memory;
   for (const auto& [weight, dim] : std::exchange(interface_.constants, {})) {
-    interface_.weights.push_back(dim ? weight->packed(*dim, memory) : weight->dense());
+    const std::optional<Tensor> resident = gpu_architecture != 0 ? weight->resident() : std::nullopt;
+    interface_.weights.push_back(resident ? *resident : dim ? weight->packed(*dim, memory) : weight->dense());
   }
   timer.lap("pack weights");
   for (const std::string& object : make_objects(modules.host, modules.host_effort, modules.kernels,

@@ -10,13 +10,14 @@
 #include "hostjit/executable.hpp"
 #include "hostjit/inspect.hpp"
 #include "ir/function.hpp"
+#include "jit/gpu/table.hpp"
 #include "runtime/abi.hpp"
 
 namespace hostjit::jit {
 
 // A way in which compiled code can fail. The entry point returns its position, counted from 1.
 struct Failure {
-  enum class Kind : std::uint8_t { arguments, run, memory, launch };
+  enum class Kind : std::uint8_t { arguments, run, memory };
 
   Kind kind;
   ir::Location location;
@@ -39,12 +40,8 @@ struct Interface {
   std::vector<std::string> kernel_names;
 
   // The rest is for a GPU.
-  struct GpuKernel {
-    std::string name;
-    std::size_t words = 0;
-  };
   std::string ptx;
-  std::vector<GpuKernel> gpu_kernels;  // in the order of the launcher's table
+  std::vector<GpuEntry> gpu_kernels;
   bool has_matmuls = false;
   // What a status word reports. It holds four times a position here, plus a `KernelStatus`; a bad
   // index is the failure at that position, and a zero divisor the next.

@@ -126,6 +126,7 @@ struct Session {
     define("hostjit_await_turn", runtime::hostjit_await_turn);
     define("hostjit_pass_turn", runtime::hostjit_pass_turn);
     define("hostjit_cuda_matmul", runtime::cuda::hostjit_cuda_matmul);
+    define("hostjit_cuda_launch", runtime::cuda::hostjit_cuda_launch);
     define("hostjit_cuda_read", runtime::cuda::hostjit_cuda_read);
     define("hostjit_cuda_write", runtime::cuda::hostjit_cuda_write);
     orc::JITDylib& process = *jit->getProcessSymbolsJITDylib();

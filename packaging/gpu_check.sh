@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: gpu_check.sh [--rehearse [PYTHON [ARGS…]]]
 # Builds dist/hostjit-gpu-check.tar.gz. A rehearsal unpacks it elsewhere and runs it on the emulator
-# driver, with PYTHON (3.12 with PyTorch; by default a new environment) and ARGS for check.py.
+# driver, with PYTHON (3.12 with PyTorch; by default a new environment, with 2.11) and ARGS for check.py.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source packaging/python.sh
@@ -30,11 +30,12 @@ add_programs() {
 make_bundle() {
   packaging/wheel.sh 3.12
   rm -rf $bundle
-  mkdir -p $bundle/{bin,examples,python,tests}
+  mkdir -p $bundle/{bin,examples,python,samples,tests}
   .venv/bin/python -m zipfile -e dist/hostjit-*-cp312-*.whl $bundle/python
   chmod +x $bundle/python/hostjit/hostjit
   add_programs
-  cp tests/gpu_check/*.py $bundle
+  cp tests/gpu_check/{check,parts,torch_checks}.py $bundle
+  PYTHONPATH=tests/python .venv/bin/python tests/gpu_check/make_samples.py $bundle/samples
   cp benchmarks/*.py $bundle/python
   cp examples/*.hir $bundle/examples
   cp -r tests/cases $bundle/tests
@@ -56,7 +57,7 @@ rehearse() (
   python=${1:-$scratch/environment/bin/python}
   if (($# == 0)); then
     "$uv" venv --quiet --python "$(find_python 3.12)" "$scratch/environment"
-    "$uv" pip install --quiet --python "$python" numpy torch
+    "$uv" pip install --quiet --python "$python" numpy 'torch==2.11.*' transformers
   fi
   tar -xzf "$archive" -C "$scratch"
   "$python" "$scratch/$name/check.py" --rehearse --out dist/rehearsal "${@:2}"

@@ -92,7 +92,7 @@ std::int32_t run_on_streams(Context& call, Part body, std::uint64_t trips) {
     queue.fork(count);
     for (std::size_t lane = 0; lane < count; ++lane) {
       cuda::Queue& side = queue.side(lane);
-      lanes.add(side.workspace(), count).gpu = side.launcher(call.gpu.status);
+      lanes.add(side.workspace(), count).gpu = side.launcher(call.gpu.status, call.gpu.thin_rows);
     }
     for (std::uint64_t trip = 0; trip < trips && status == 0; ++trip) {
       Context& lane = lanes[trip % count];

@@ -39,6 +39,9 @@ struct CudaOptions {
   bool checked = false;
   // What `emit_code` writes PTX for, such as "sm_90". `compile` asks the device.
   std::string architecture = "sm_80";
+  // A matmul of up to this many rows, at most 64, takes hostjit's own kernel. With 0, cuBLAS does
+  // every one that is not quantised.
+  int thin_rows = 16;
 };
 
 struct Options {
@@ -109,6 +112,9 @@ struct Stats {
   std::int64_t live_bytes = 0;   // temporaries not released; 0 unless there is a leak
   // Of the executable again: all that is held for its weights, in every form and on every device.
   std::int64_t weight_bytes = 0;
+  // Of the last call again, on a GPU.
+  std::int64_t launches = 0;  // kernels and library calls, inside a graph or not
+  std::int64_t waits = 0;     // times that the host waited for the device
 };
 
 class OwnedState;

@@ -195,6 +195,8 @@ typedef struct {
   int64_t rank_timeout_ns; /* the longest wait for other ranks; 0 for 60 seconds */
   /* "exact", which is the default, "bf16", "int8" or "int4"; or as in "int4, lm_head.*=int8". */
   const char* precision;
+  /* On a GPU, matmuls of more rows go to cuBLAS: 0 for 16, and -1 for all of them. */
+  int64_t thin_rows;
 } hostjit_compile_options;
 
 /* Makes native code for all sizes, which takes from milliseconds to about a second. The program may
@@ -258,6 +260,9 @@ typedef struct {
   int64_t live_bytes;  /* temporaries not released; 0 unless there is a leak */
   /* Of the executable again: all that is held for its weights, in every form. */
   int64_t weight_bytes;
+  /* Of the last call again, on a GPU. */
+  int64_t launches; /* kernels and library calls, inside a graph or not */
+  int64_t waits;    /* times that the host waited for the device */
 } hostjit_stats;
 
 hostjit_status hostjit_executable_stats(const hostjit_executable* executable, hostjit_stats* stats);

@@ -9,7 +9,10 @@
 #include <utility>
 
 #include "jit/gpu/attention/plans.hpp"
+#include "jit/gpu/chains.hpp"
 #include "jit/gpu/lane0.hpp"
+#include "jit/gpu/quantized_rows.hpp"
+#include "jit/gpu/thin_matmul.hpp"
 #include "jit/gpu/pointwise.hpp"
 #include "jit/gpu/rows.hpp"
 #include "jit/gpu/target.hpp"
@@ -19,6 +22,8 @@
 
 namespace hostjit::jit {
 namespace {
+
+namespace cuda = runtime::cuda;
 
 using kernel::GpuSchedule;
 
@@ -55,7 +60,13 @@ class GpuKernels::State {
 
   std::vector<GpuPlan> add(const ir::Function& function, const ir::Operation& operation) {
     if (operation.opcode == ir::Opcode::attention) {
-      return add_attention(function, operation);
+      return add_written(function, operation, gpu::plan_attention(operation));
+    }
+    if (operation.opcode == ir::Opcode::quantized_linear) {
+      return add_written(function, operation, gpu::plan_thin_matmul(operation, {}));
+    }
+    if (operation.opcode == ir::Opcode::quantize || operation.opcode == ir::Opcode::quantized_lookup) {
+      return add_written(function, operation, {gpu::plan_quantized_rows(operation)});
     }
     if (operation.opcode == ir::Opcode::lane0) {
       return {add_lane0(function, operation)};
@@ -67,7 +78,7 @@ class GpuKernels::State {
     const kernel::Signature signature(kernel);
     std::vector<GpuPlan> plans;
     for (const kernel::GpuOption& option :
-         kernel::schedule_for_gpu(kernel, runtime::cuda::scratch_bytes)) {
+         kernel::schedule_for_gpu(kernel, cuda::scratch_bytes)) {
       const GpuSchedule& schedule = option.schedule;
       GpuPlan& plan =
           plans.emplace_back(GpuPlan{option.conditions.aligned, option.conditions.at_most, {}});
@@ -76,19 +87,52 @@ class GpuKernels::State {
             plan.launches.emplace_back(GpuLaunch{0, signature.arguments(), grid.blocks,
                                                  grid.threads, schedule.splits, kernel.may_fail()});
         launch.arguments.insert(launch.arguments.end(), grid.words.begin(), grid.words.end());
-        launch.kernel = find_or_emit(
-            function, operation, launch,
-            {schedule.key() + signature.key(), kernel::summarize(kernel) + suffix(schedule),
-             schedule.threads, schedule.wide},
-            [&](gpu::Thread& thread) { emit_scheduled(thread, kernel, schedule, signature); });
+        // Tiles and the parts of a row count on the size of their blocks.
+        const bool is_step = !option.is_rare && option.launches.size() == 1 &&
+                             schedule.kind != GpuSchedule::Kind::tiles;
+        find_or_emit(function, operation, launch,
+                     {schedule.key() + signature.key(), kernel::summarize(kernel) + suffix(schedule),
+                      schedule.threads, schedule.wide, is_step ? gpu::Role::step : gpu::Role::none},
+                     [&](gpu::Thread& thread) {
+                       GpuSchedule own = schedule;
+                       own.threads = thread.is_link() ? int{cuda::chain_threads} : own.threads;
+                       emit_scheduled(thread, kernel, own, signature);
+                     });
       }
     }
     return plans;
   }
 
+  std::vector<GpuPlan> add_written(const ir::Function& function, const ir::Operation& operation,
+                                   const std::vector<gpu::WrittenPlan>& written) {
+    std::vector<GpuPlan> plans;
+    for (const auto& [conditions, kernels] : written) {
+      GpuPlan& plan = plans.emplace_back(conditions);
+      for (const gpu::WrittenKernel& each : kernels) {
+        GpuLaunch& launch = plan.launches.emplace_back(
+            GpuLaunch{0, each.words.arguments, each.blocks, each.threads, each.uses_scratch, each.may_fail});
+        find_or_emit(function, operation, launch,
+                     {each.summary + each.settings + each.words.key, each.summary, each.threads, true, each.role},
+                     [&](gpu::Thread& thread) {
+                       thread.for_each_block(each.words.value_of(thread, each.blocks),
+                                             [&](llvm::Value* block) { each.emit(thread, each.words, block); });
+                     });
+      }
+    }
+    return plans;
+  }
+
+  std::size_t enter(const GpuLaunch& launch) {
+    return chains_.add({names_[launch.kernel], words_of(launch)},
+                       launch.may_be_chained ? links_[launch.kernel] : gpu::Link());
+  }
+
+  gpu::Chains& chains() { return chains_; }
+
   const std::vector<std::string>& names() const { return names_; }
 
   std::string ptx() {
+    drop_links();
 #ifndef NDEBUG
     verify();
 #endif
@@ -102,6 +146,7 @@ class GpuKernels::State {
   }
 
   std::string llvm_text() {
+    drop_links();
     verify();
     target_.optimize(module_);
     std::string text;
@@ -116,6 +161,7 @@ class GpuKernels::State {
     std::string summary;
     int threads;
     bool wide;
+    gpu::Role role = gpu::Role::none;
   };
 
   GpuPlan add_lane0(const ir::Function& function, const ir::Operation& operation) {
@@ -126,51 +172,67 @@ class GpuKernels::State {
                      .threads = kernel.warps * kernel::warp_size,
                      .may_fail = std::ranges::any_of(
                          kernel.region.steps, [](const auto& step) { return step.may_fail(); })};
-    launch.kernel = find_or_emit(function, operation, launch,
-                                 {fmt::format("{} {} {}", kernel.has_rows, kernel.warps, text),
+    find_or_emit(function, operation, launch,
+ {fmt::format("{} {} {}", kernel.has_rows, kernel.warps, text),
                                   "lane0", launch.threads, false},
                                  [&](gpu::Thread& thread) {
                                    gpu::emit_lane0_kernel(thread, kernel);
                                    regions_ += fmt::format("\n/* kernel{}_lane0 runs\n{}*/\n",
-                                                           names_.size(), text);
+                                                           launch.kernel, text);
                                  });
     return {{}, {}, {std::move(launch)}};
   }
 
-  std::vector<GpuPlan> add_attention(const ir::Function& function, const ir::Operation& operation) {
-    std::vector<GpuPlan> plans;
-    for (const gpu::AttentionPlan& each : gpu::plan_attention(operation)) {
-      GpuLaunch& launch = plans.emplace_back(each.plan).launches.front();
-      launch.kernel = find_or_emit(function, operation, launch,
-                                   {each.key, each.summary, launch.threads, true}, each.emit);
-    }
-    return plans;
+  static std::size_t words_of(const GpuLaunch& launch) {
+    return launch.arguments.size() + (launch.uses_scratch ? 1 : 0) + (launch.may_fail ? 2 : 0);
   }
 
-  std::size_t find_or_emit(const ir::Function& function, const ir::Operation& operation,
-                           const GpuLaunch& launch, const Description& description,
-                           llvm::function_ref<void(gpu::Thread&)> emit) {
-    if (const auto known = positions_.find(description.key); known != positions_.end()) {
-      return known->second;
-    }
-    const std::size_t words =
-        launch.arguments.size() + (launch.uses_scratch ? 1 : 0) + (launch.may_fail ? 2 : 0);
-    if (std::cmp_greater(words, runtime::cuda::max_kernel_words)) {
+  // Completes the launch.
+  void find_or_emit(const ir::Function& function, const ir::Operation& operation, GpuLaunch& launch,
+                    const Description& description, llvm::function_ref<void(gpu::Thread&)> emit) {
+    const std::size_t words = words_of(launch);
+    if (std::cmp_greater(words, cuda::max_kernel_words)) {
       function.fail(operation.location,
                     fmt::format("this needs {} addresses and sizes, but a GPU kernel takes {}",
-                                words, runtime::cuda::max_kernel_words));
+                                words, cuda::max_kernel_words));
     }
-    const std::string name = fmt::format("kernel{}_{}", names_.size(), description.summary);
-    gpu::Thread thread(module_, name,
-                       {words, description.threads, description.wide, launch.may_fail});
-    emit(thread);
-    thread.finish();
-    if (const auto lacking = gpu::find_unsupported(*module_.getFunction(name))) {
-      function.fail(operation.location,
-                    fmt::format("this has no GPU lowering: it needs {}", *lacking));
+    const auto [found, is_new] = positions_.emplace(description.key, names_.size());
+    launch.kernel = found->second;
+    if (is_new) {
+      names_.push_back(fmt::format("kernel{}_{}", names_.size(), description.summary));
+      links_.emplace_back();
+      gpu::Thread thread(module_, names_.back(), {words, description.threads, description.wide, launch.may_fail});
+      emit(thread);
+      thread.finish();
+      if (const auto lacking = gpu::find_unsupported(*thread.function())) {
+        function.fail(operation.location, fmt::format("this has no GPU lowering: it needs {}", *lacking));
+      }
     }
-    names_.push_back(name);
-    return positions_[description.key] = names_.size() - 1;
+    const bool is_head = description.role == gpu::Role::head;
+    launch.may_be_chained = is_head || (description.role == gpu::Role::step &&
+                                        launch.blocks.constant().value_or(0) <= cuda::max_step_blocks * cuda::chain_threads / launch.threads);
+    if (launch.may_be_chained && links_[launch.kernel].function == nullptr) {
+      gpu::Thread thread(module_, names_[launch.kernel] + "_link",
+                         {words, cuda::chain_threads, description.wide, launch.may_fail, true});
+      emit(thread);
+      thread.finish();
+      links_[launch.kernel] = {thread.function(), thread.shared_bytes(), is_head};
+    }
+  }
+
+  // The chains have inlined them.
+  void drop_links() {
+    for (const gpu::Link& link : std::exchange(links_, {})) {
+      if (link.function != nullptr) {
+        link.function->eraseFromParent();
+      }
+    }
+    for (llvm::GlobalVariable& shared : llvm::make_early_inc_range(module_.globals())) {
+      shared.removeDeadConstantUsers();
+      if (shared.use_empty()) {
+        shared.eraseFromParent();
+      }
+    }
   }
 
   void verify() const {
@@ -184,7 +246,9 @@ class GpuKernels::State {
   gpu::Target target_;
   llvm::LLVMContext context_;
   llvm::Module module_{"kernels", context_};
+  gpu::Chains chains_{module_};
   std::vector<std::string> names_;
+  std::vector<gpu::Link> links_;  // by kernel
   std::string regions_;  // the program's lane-0 regions, as comments for the PTX
   std::unordered_map<std::string, std::size_t> positions_;  // by key
 };
@@ -200,6 +264,21 @@ std::vector<GpuPlan> GpuKernels::add(const ir::Function& function, const ir::Ope
     function.fail(operation.location, error.what());
   }
 }
+
+std::vector<GpuPlan> GpuKernels::add_matmul(const ir::Function& function, const ir::Operation& matmul,
+                                            const analysis::Epilogue& epilogue) {
+  try {
+    return state_->add_written(function, matmul, gpu::plan_thin_matmul(matmul, epilogue));
+  } catch (const ir::SizeError& error) {
+    function.fail(matmul.location, error.what());
+  }
+}
+
+std::size_t GpuKernels::enter(const GpuLaunch& launch) { return state_->enter(launch); }
+
+void GpuKernels::interrupt() { state_->chains().cut(); }
+
+std::vector<GpuEntry> GpuKernels::table() { return state_->chains().finish(); }
 
 const std::vector<std::string>& GpuKernels::names() const { return state_->names(); }
 

@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "analysis/epilogue.hpp"
 #include "ir/function.hpp"
+#include "jit/gpu/table.hpp"
 #include "kernel/kernel.hpp"
 
 namespace hostjit::jit {
@@ -28,6 +30,7 @@ struct GpuLaunch {
   int threads = 0;
   bool uses_scratch = false;
   bool may_fail = false;
+  bool may_be_chained = false;
 };
 
 // One way to run an operation, and when the host code may choose it.
@@ -46,10 +49,23 @@ class GpuKernels {
   explicit GpuKernels(int architecture);
   ~GpuKernels();
 
-  // As `CpuKernels::add`, but `operation` holds no matmul. The host code takes the first
+  // As `CpuKernels::add`, but no group holds a matmul. The host code takes the first
   // plan whose conditions hold; the last has none. Throws a `ProgramError` at the operation's
   // place if it has no GPU lowering.
   std::vector<GpuPlan> add(const ir::Function& function, const ir::Operation& operation);
+
+  // Likewise for a `matmul` and its epilogue. The plans may all have conditions, or there may be
+  // none, if cuBLAS can do it.
+  std::vector<GpuPlan> add_matmul(const ir::Function& function, const ir::Operation& matmul,
+                                  const analysis::Epilogue& epilogue);
+
+  // To be called for each launch that the host code makes, in the order of the text. Gives its place
+  // in the table.
+  std::size_t enter(const GpuLaunch& launch);
+  // Something else is sure to run before the next launch.
+  void interrupt();
+  // Once all are entered.
+  std::vector<GpuEntry> table();
 
   // The distinct kernels.
   const std::vector<std::string>& names() const;

@@ -278,7 +278,7 @@ Lanes Points::load(const Point& point, const Node& node, std::size_t first, std:
   return thread.values_when(place.usable, [&] {
     llvm::LoadInst* loaded = builder_.CreateAlignedLoad(
         type_in_memory(context, node.dtype, count), place.address, alignment(node.dtype, count));
-    if (loaded->getPointerAddressSpace() == global_space &&
+    if (loaded->getPointerAddressSpace() == global_space && !thread.is_link() &&
         !kernel::may_be_overwritten(kernel, node)) {
       loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(context, {}));
     }

@@ -34,18 +34,25 @@ llvm::GlobalVariable* new_shared_array(llvm::Module& module, std::int64_t bytes,
 
 Thread::Thread(llvm::Module& module, const std::string& name, const Options& options)
     : builder(module.getContext()), options_(options) {
-  llvm::Type* words = llvm::ArrayType::get(builder.getInt64Ty(), options.words);
-  function_ = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), {words}, false),
+  std::vector<llvm::Type*> parameters{llvm::ArrayType::get(builder.getInt64Ty(), options.words)};
+  if (options.is_link) {
+    parameters.assign(2, builder.getInt32Ty());
+    parameters.resize(2 + options.words, builder.getInt64Ty());
+  }
+  function_ = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), parameters, false),
                                      llvm::Function::ExternalLinkage, name, module);
-  function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
   function_->setDoesNotThrow();
   function_->setConvergent();
-  function_->addFnAttr("nvvm.maxntid", std::to_string(options.threads));
-  // Without this, the assembler may spill a few registers to fit one more block.
-  function_->addFnAttr("nvvm.minctasm", "1");
+  if (!options.is_link) {
+    function_->setCallingConv(llvm::CallingConv::PTX_Kernel);
+    function_->addFnAttr("nvvm.maxntid", std::to_string(options.threads));
+    // Without this, the assembler may spill a few registers to fit one more block.
+    function_->addFnAttr("nvvm.minctasm", "1");
+  }
   builder.SetInsertPoint(BasicBlock::Create(module.getContext(), "entry", function_));
   for (unsigned position = 0; position < options.words; ++position) {
-    words_.push_back(builder.CreateExtractValue(function_->getArg(0), position));
+    words_.push_back(options.is_link ? function_->getArg(2 + position)
+                                     : builder.CreateExtractValue(function_->getArg(0), position));
   }
   if (options.may_fail) {
     status_ = variable(builder.getInt32Ty());
@@ -122,8 +129,14 @@ Value* Thread::special_register(Intrinsic::ID name) {
 
 Value* Thread::thread_index() { return special_register(Intrinsic::nvvm_read_ptx_sreg_tid_x); }
 Value* Thread::block_size() { return special_register(Intrinsic::nvvm_read_ptx_sreg_ntid_x); }
-Value* Thread::block_index() { return special_register(Intrinsic::nvvm_read_ptx_sreg_ctaid_x); }
-Value* Thread::grid_size() { return special_register(Intrinsic::nvvm_read_ptx_sreg_nctaid_x); }
+
+Value* Thread::block_index() {
+  return is_link() ? to_index(function_->getArg(0)) : special_register(Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
+}
+
+Value* Thread::grid_size() {
+  return is_link() ? to_index(function_->getArg(1)) : special_register(Intrinsic::nvvm_read_ptx_sreg_nctaid_x);
+}
 
 void Thread::for_each_block(Value* count, llvm::function_ref<void(Value*)> body) {
   if (options_.wide) {

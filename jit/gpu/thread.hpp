@@ -21,6 +21,9 @@ class Thread {
     int threads;    // the most that a block has
     bool wide;      // indices have 64 bits, not 32
     bool may_fail;  // the last two words say where and how to report it
+    // It is no kernel, but a function of its block's index, the number of blocks, and its words.
+    // Others in the same launch may write what it reads.
+    bool is_link = false;
   };
 
   Thread(llvm::Module& module, const std::string& name, const Options& options);
@@ -28,6 +31,10 @@ class Thread {
   void finish();
 
   llvm::IRBuilder<> builder;
+
+  llvm::Function* function() const { return function_; }
+  std::int64_t shared_bytes() const { return shared_bytes_; }
+  bool is_link() const { return options_.is_link; }
 
   llvm::Value* word(std::size_t position) const { return words_[position]; }
   // The word as an address in device memory.

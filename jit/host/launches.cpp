@@ -8,6 +8,7 @@
 
 #include "analysis/aliases.hpp"
 #include "analysis/epilogue.hpp"
+#include "jit/common/control.hpp"
 #include "jit/host/calls.hpp"
 
 namespace hostjit::jit::host {
@@ -103,6 +104,36 @@ void Launches::compute(const ir::Operation& operation) {
 void Launches::multiply(const ir::Operation& matmul) {
   llvm::IRBuilder<>& builder = emitter_.builder();
   const analysis::Epilogue epilogue = analysis::epilogue_of(emitter_.source(), matmul);
+  const std::vector<GpuPlan> plans = kernels_.add_matmul(emitter_.source(), matmul, epilogue);
+  llvm::Value* outcome = builder.getInt32(cuda::with_epilogue);
+  if (plans.empty()) {
+    kernels_.interrupt();
+    outcome = call_cublas(matmul, epilogue);
+  } else if (matmul.operands[0]->type.dtype != matmul.operands[1]->type.dtype) {
+    follow(matmul, plans);
+  } else {
+    const std::vector<Size>& shape = matmul.made_type().shape;
+    llvm::Value* is_thin = builder.CreateICmpSLE(
+        sizes_.size(ir::product(std::span(shape).first(shape.size() - 1))),
+        builder.CreateLoad(builder.getInt64Ty(), launcher_field(offsetof(cuda::Launcher, thin_rows))));
+    llvm::Value* own = outcome;
+    outcome = emit_choice(
+        builder, builder.CreateAnd(is_thin, allows(plans.front())),
+        [&] {
+          emitter_.conditionally([&] { follow(matmul, plans); });
+          return own;
+        },
+        [&] {
+          emitter_.conditionally([&] { outcome = call_cublas(matmul, epilogue); });
+          return outcome;
+        });
+  }
+  epilogue_ = epilogue.operation;
+  outcome_ = emitter_.keep(outcome);
+}
+
+llvm::Value* Launches::call_cublas(const ir::Operation& matmul, const analysis::Epilogue& epilogue) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
   Words words{emitter_.integer(static_cast<std::int64_t>(matmul.made_type().dtype)),
               emitter_.integer((epilogue.bias != nullptr ? cuda::add_bias : 0) |
                                (epilogue.tanh_gelu ? cuda::tanh_gelu : 0)),
@@ -112,8 +143,7 @@ void Launches::multiply(const ir::Operation& matmul) {
                                        {emitter_.context(), emitter_.argument_block(words)});
   emitter_.fail_if(builder.CreateIsNeg(outcome), "matmul failed");
   interface_.has_matmuls = true;
-  epilogue_ = epilogue.operation;
-  outcome_ = emitter_.keep(outcome);
+  return outcome;
 }
 
 void Launches::branch(llvm::Value* condition, llvm::BasicBlock* next,
@@ -130,9 +160,17 @@ void Launches::branch(llvm::Value* condition, llvm::BasicBlock* next,
 }
 
 void Launches::launch_kernels(const ir::Operation& operation) {
-  llvm::IRBuilder<>& builder = emitter_.builder();
   const std::vector<GpuPlan> plans = kernels_.add(emitter_.source(), operation);
-  interface_.gpu_kernels.resize(kernels_.names().size());
+  follow(operation, plans);
+  if (std::ranges::none_of(plans, [](const GpuPlan& plan) {
+        return plan.launches.size() == 1 && plan.launches.front().may_be_chained;
+      })) {
+    kernels_.interrupt();
+  }
+}
+
+void Launches::follow(const ir::Operation& operation, std::span<const GpuPlan> plans) {
+  llvm::IRBuilder<>& builder = emitter_.builder();
   const std::int64_t code = add_kernel_failures(operation);
   // Only a tensor that repeats its elements can have more than 64 bits count, which grids do not
   // check.
@@ -141,20 +179,20 @@ void Launches::launch_kernels(const ir::Operation& operation) {
       emitter_.size(read.type.element_count());
     }
   });
-  const auto follow = [&](const GpuPlan& plan) {
+  const auto take = [&](const GpuPlan& plan) {
     for (const GpuLaunch& each : plan.launches) {
       launch(operation, each, code);
     }
   };
   if (plans.size() == 1) {
-    return follow(plans.front());
+    return take(plans.front());
   }
   llvm::BasicBlock* next = emitter_.new_block("next");
   emitter_.conditionally([&] {
-    for (const GpuPlan& plan : std::span(plans).first(plans.size() - 1)) {
-      branch(allows(plan), next, [&] { follow(plan); });
+    for (const GpuPlan& plan : plans.first(plans.size() - 1)) {
+      branch(allows(plan), next, [&] { take(plan); });
     }
-    follow(plans.back());
+    take(plans.back());
   });
   builder.CreateBr(next);
   builder.SetInsertPoint(next);
@@ -194,9 +232,7 @@ std::int64_t Launches::add_kernel_failures(const ir::Operation& operation) {
 }
 
 llvm::Value* Launches::launcher_field(std::size_t offset) {
-  return emitter_.builder().CreateLoad(
-      emitter_.builder().getPtrTy(),
-      emitter_.context_field(offsetof(runtime::Context, gpu) + offset));
+  return emitter_.context_field(offsetof(runtime::Context, gpu) + offset);
 }
 
 void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, std::int64_t code) {
@@ -212,45 +248,20 @@ void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, s
       const auto* size = std::get_if<ir::Size>(&argument);
       words.push_back(size != nullptr ? sizes_.size(*size) : word_of(emitter_, argument));
     }
+    const auto address = [&](std::size_t offset) {
+      return builder.CreateLoad(builder.getPtrTy(), launcher_field(offset));
+    };
     if (launch.uses_scratch) {
-      words.push_back(launcher_field(offsetof(cuda::Launcher, scratch)));
+      words.push_back(address(offsetof(cuda::Launcher, scratch)));
     }
     if (launch.may_fail) {
-      words.insert(words.end(),
-                   {launcher_field(offsetof(cuda::Launcher, status)), emitter_.integer(code)});
+      words.insert(words.end(), {address(offsetof(cuda::Launcher, status)), emitter_.integer(code)});
     }
-    if (std::ssize(words) > cuda::max_kernel_words) {
-      emitter_.source().fail(operation.location,
-                             "this needs more arguments than a GPU kernel takes");
-    }
-    interface_.gpu_kernels[launch.kernel] = {name, words.size()};
-    // The driver takes the address of each parameter, and the one parameter is the block.
-    llvm::Value* block = emitter_.argument_block(words, 1);
-    llvm::Value* parameters = emitter_.word_at(block, words.size());
-    builder.CreateStore(block, parameters);
-
-    llvm::Type* pointer = builder.getPtrTy();
-    llvm::Value* one = builder.getInt32(1);
-    const Words arguments{
-        builder.CreateLoad(
-            pointer,
-            emitter_.word_at(launcher_field(offsetof(cuda::Launcher, kernels)), launch.kernel)),
-        builder.CreateTrunc(blocks, builder.getInt32Ty()),
-        one,
-        one,
-        builder.getInt32(static_cast<std::uint32_t>(launch.threads)),
-        one,
-        one,
-        builder.getInt32(0),
-        launcher_field(offsetof(cuda::Launcher, stream)),
-        parameters,
-        emitter_.null()};
-    llvm::Value* status = emitter_.call(launcher_field(offsetof(cuda::Launcher, launch)),
-                                        builder.getInt32Ty(), arguments);
-    emitter_.fail_if(builder.CreateIsNotNull(status),
-                     {Failure::Kind::launch, operation.location,
-                      "the kernel " + name + " could not be launched"},
-                     {status});
+    llvm::Value* status = emitter_.call(
+        "hostjit_cuda_launch", builder.getInt32Ty(),
+        {emitter_.context(), emitter_.integer(static_cast<std::int64_t>(kernels_.enter(launch))), blocks,
+         emitter_.integer(launch.threads), emitter_.argument_block(words)});
+    emitter_.fail_if(builder.CreateIsNotNull(status), "the kernel " + name + " could not be launched");
   };
   if (const auto blocks = launch.blocks.constant()) {
     if (*blocks > 0) {
@@ -275,6 +286,7 @@ void Launches::move_element(const char* symbol, DType dtype, llvm::Value* host,
 }
 
 llvm::Value* Launches::read(DType dtype, llvm::Value* address) {
+  kernels_.interrupt();
   llvm::Value* host = emitter_.argument_block({}, 1);
   move_element("hostjit_cuda_read", dtype, host, address);
   return host;

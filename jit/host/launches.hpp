@@ -1,4 +1,4 @@
-// Host code for a GPU: it computes grids and argument blocks, and calls the driver and cuBLAS.
+// Host code for a GPU: it computes grids and argument blocks, and has the runtime launch them.
 #pragma once
 
 #include <functional>
@@ -25,12 +25,15 @@ class Launches {
   llvm::Value* read(DType dtype, llvm::Value* address);
   // `fill` is given host memory to write the element to.
   void write(DType dtype, llvm::Value* address, const std::function<void(llvm::Value*)>& fill);
-  // What cuBLASLt may do with the last matmul.
+  // What may have been done with the last matmul.
   const ir::Operation* epilogue() const { return epilogue_; }
 
  private:
   void multiply(const ir::Operation& matmul);
+  llvm::Value* call_cublas(const ir::Operation& matmul, const analysis::Epilogue& epilogue);
   void launch_kernels(const ir::Operation& operation);
+  // The first whose conditions hold, or else the last.
+  void follow(const ir::Operation& operation, std::span<const GpuPlan> plans);
   llvm::Value* allows(const GpuPlan& plan);
   void launch(const ir::Operation& operation, const GpuLaunch& launch, std::int64_t code);
   std::int64_t add_kernel_failures(const ir::Operation& operation);

@@ -107,7 +107,8 @@ def compile(
             and `rank_timeout` the longest wait for another rank, in seconds.
             For faults and slow spots: `cross_check=True`, `skip_passes=[...]` and `profile=True`.
             On a GPU: `graphs=False` launches every kernel by itself, `tf32=True` lets f32
-            matmuls use TF32, and `checked=True` makes each call wait and report a bad index.
+            matmuls use TF32, `thin_rows=0` gives cuBLAS even those of few rows, and `checked=True`
+            makes each call wait and report a bad index.
     """
     options = _options.native_options(
         device, engine, alloca, threads, memory_limit, precision, **switches

@@ -11,6 +11,8 @@ class Stats(TypedDict):
     peak_bytes: int
     live_bytes: int
     weight_bytes: int
+    launches: int
+    waits: int
 
 @type_check_only
 class OperationTime(TypedDict):
@@ -31,6 +33,7 @@ class Alloca(enum.Enum):
 class CudaOptions:
     graphs: bool
     tf32: bool
+    thin_rows: int
     checked: bool
 
 class Options:

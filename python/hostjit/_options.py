@@ -23,6 +23,7 @@ class Switches(TypedDict, total=False):
     rank_timeout: float
     graphs: bool
     tf32: bool
+    thin_rows: int
     checked: bool
 
 
@@ -62,6 +63,7 @@ def native_options(
     for name, value in switches.items():
         if name not in Switches.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
+        owner = options if hasattr(options, name) else options.cuda
         if name == "skip_passes":
             options.skip_passes = _names(name, value)
         elif name == "rank_timeout":
@@ -69,9 +71,9 @@ def native_options(
                 raise ProgramError(f"{name} must be a number of seconds, but is {value!r}")
             options.rank_timeout = float(value)
         elif Switches.__annotations__[name] is int:
-            setattr(options, name, _count(name, value, bits=31))
+            setattr(owner, name, _count(name, value, bits=31))
         elif isinstance(value, bool):
-            setattr(options if hasattr(options, name) else options.cuda, name, value)
+            setattr(owner, name, value)
         else:
             raise ProgramError(f"{name} must be True or False, but is {value!r}")
     return options

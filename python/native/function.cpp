@@ -116,6 +116,12 @@ Tensor ArrayReader::view_on_host(nb::handle value, Origin& origin) {
   return copy_to(tensor, {}, stream_for(std::array{value.ptr()}, tensor.device()));
 }
 
+Tensor ArrayReader::view_when_ready(nb::handle value, Origin& origin) {
+  Tensor tensor = view(value, origin);
+  synchronize(tensor.device(), stream_for(std::array{value.ptr()}, tensor.device()));
+  return tensor;
+}
+
 Stream ArrayReader::stream_for(std::span<PyObject* const> values, Device device) {
   if (const Torch* found = device.is_cpu() ? nullptr : torch()) {
     for (PyObject* value : values) {

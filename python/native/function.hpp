@@ -20,6 +20,8 @@ class ArrayReader {
   Tensor view(nb::handle value, Origin& origin, Stream stream = nullptr);
   // The same, but an array on a GPU is copied.
   Tensor view_on_host(nb::handle value, Origin& origin);
+  // Waits for the stream that may be writing it.
+  Tensor view_when_ready(nb::handle value, Origin& origin);
   // PyTorch's current stream if one of the values is a tensor on a GPU, or else the legacy stream.
   Stream stream_for(std::span<PyObject* const> values, Device device);
   // Null unless the process has imported PyTorch.

@@ -29,7 +29,7 @@ std::deque<Origin> view_weights(const nb::dict& arrays, const Take& take) {
   for (const auto [key, value] : arrays) {
     const std::string name = to_string(nb::borrow<nb::bytes>(key));
     try {
-      take(name, reader.view_on_host(value, origins.emplace_back()));
+      take(name, reader.view_when_ready(value, origins.emplace_back()));
     } catch (const Unusable& reason) {
       throw ProgramError("the weight \"" + name + "\" " + reason.what());
     }
@@ -43,10 +43,9 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
   const std::string source = to_string(text);
   const std::string name = to_string(entry);
   Weights all = store;
-  std::vector<Tensor> views;  // that of an array on a GPU owns a copy
   const std::deque<Origin> origins =
       view_weights(arrays, [&](const std::string& key, const Tensor& tensor) {
-        all.borrow(key, views.emplace_back(tensor));
+        all.borrow(key, tensor);
       });
   Function function = [&]() -> Function {
     const GilReleased released;
@@ -54,7 +53,7 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
     all.end_loans();
     return compiled;
   }();
-  if (!views.empty()) {
+  if (!origins.empty()) {
     store = std::move(all);
   }
   return function;
@@ -84,6 +83,8 @@ nb::dict stats(const Function& function) {
   dict["peak_bytes"] = stats.peak_bytes;
   dict["live_bytes"] = stats.live_bytes;
   dict["weight_bytes"] = stats.weight_bytes;
+  dict["launches"] = stats.launches;
+  dict["waits"] = stats.waits;
   return dict;
 }
 
@@ -114,6 +115,7 @@ void define_options(nb::module_& module) {
       .value("stacksave", AllocaLowering::stacksave);
   nb::class_<CudaOptions>(module, "CudaOptions")
       .def_rw("graphs", &CudaOptions::graphs)
+      .def_rw("thin_rows", &CudaOptions::thin_rows)
       .def_rw("tf32", &CudaOptions::tf32)
       .def_rw("checked", &CudaOptions::checked);
   nb::class_<Options>(module, "Options")

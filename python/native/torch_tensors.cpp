@@ -103,7 +103,10 @@ Tensor Torch::view(nb::handle value, Origin& origin) const {
 
 nb::object Torch::to_tensor(const Tensor& tensor, const Origin* origin) const {
   if (origin == nullptr) {
-    return adopt(tensor, {});
+    if (tensor.device().is_cpu() || tensor.is_dense() || tensor.element_count() == 0) {
+      return own(tensor);
+    }
+    return to_aliases(std::span(&tensor, 1)).front();
   }
   if (origin->is_torch) {
     return view_of_argument(tensor, *origin);
@@ -130,8 +133,7 @@ std::vector<nb::object> Torch::to_aliases(std::span<const Tensor> tensors) const
     count = std::max(count, last + 1);
   }
   const nb::object as_strided =
-      adopt({lowest.dtype(), lowest.data(), std::array{count}, {}, lowest.owner(), lowest.device()},
-            {})
+      own({lowest.dtype(), lowest.data(), std::array{count}, {}, lowest.owner(), lowest.device()})
           .attr("as_strided");
   std::vector<nb::object> aliases;
   aliases.reserve(tensors.size());
@@ -142,6 +144,13 @@ std::vector<nb::object> Torch::to_aliases(std::span<const Tensor> tensors) const
             .attr("detach")());
   }
   return aliases;
+}
+
+// On a GPU, `record_stream` and PyTorch's figures know only storage that its own allocator made,
+// which nothing that crosses by DLPack is. The copy is on the call's stream, as our release is.
+nb::object Torch::own(const Tensor& tensor) const {
+  const nb::object adopted = adopt(tensor, {});
+  return tensor.device().is_cpu() ? adopted : adopted.attr("clone")();
 }
 
 nb::object Torch::adopt(const Tensor& tensor, nb::object keeper) const {

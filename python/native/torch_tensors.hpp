@@ -33,6 +33,7 @@ class Torch {
  private:
   explicit Torch(nb::handle module, nb::object tensor_type);
   bool has_tangent(nb::handle value) const;
+  nb::object own(const Tensor& tensor) const;
   nb::object adopt(const Tensor& tensor, nb::object keeper) const;
 
   nb::object tensor_type_;

@@ -19,19 +19,20 @@ inline constexpr std::int64_t max_kernel_words = 512;
 
 inline constexpr std::int64_t max_blocks = (std::int64_t{1} << 31) - 1;
 
-// `cuLaunchKernel`: the function, the grid, the block, shared bytes, the stream, the parameters.
-using Launch = int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                   void*, void**, void**);
+// A *chain* is one kernel that stands for a run of launches. Its *head*, if it has one, runs on the
+// whole grid. The block that finishes last then runs the small *steps*, one after another.
+inline constexpr unsigned chain_threads = 512;
+// That block goes through a step's blocks in turn, so more would take longer than a launch.
+inline constexpr unsigned max_step_blocks = 4;
 
-// Compiled code calls `launch` with one of `kernels`, and `stream`. These are the driver's own
-// function and handles or, where graphs are on, a recorder that looks the same.
+inline constexpr int max_thin_rows = 64;
+
 struct Launcher {
-  Launch* launch = nullptr;
-  void* const* kernels = nullptr;
-  void* stream = nullptr;
   void* scratch = nullptr;
   std::int32_t* status = nullptr;
   Queue* queue = nullptr;
+  // A matmul of more rows goes to cuBLAS.
+  std::int64_t thin_rows = 0;
 };
 
 // The bits that say what follows a matmul.
@@ -40,6 +41,10 @@ enum Epilogue : std::uint8_t { add_bias = 1, tanh_gelu = 2 };
 enum MatmulOutcome : std::int32_t { matmul_failed = -1, matmul_only = 0, with_epilogue = 1 };
 
 extern "C" {
+
+// `kernel` is a place in the function's table. Returns nonzero on failure.
+std::int32_t hostjit_cuda_launch(Context* context, std::int64_t kernel, std::int64_t blocks,
+                                 std::int64_t threads, const std::int64_t* words);
 
 // `arguments` is the `DType`, the `Epilogue` and the bias; A, B, C; m, n, k; the row and column
 // strides of A, B and C; the number of batch dimensions; and for each its size and its stride in A,

@@ -16,6 +16,7 @@ using Handle = void*;
 inline constexpr int api_version = 12000;
 
 inline constexpr int error_not_ready = 600;
+inline constexpr int error_capture_invalidated = 901;
 inline constexpr int attribute_capability_major = 75;
 inline constexpr int attribute_capability_minor = 76;
 inline constexpr int function_max_dynamic_shared_bytes = 8;

@@ -57,13 +57,22 @@ Owned Blas::make(const Function<Handle*, Parameters...>& create, const Function<
 }
 
 // The sizes of the workspace are those that NVIDIA recommends.
-Blas::Blas(const Gpu& gpu)
+Blas::Blas(Gpu& gpu)
     : gpu_(gpu),
       workspace_bytes_(std::size_t{gpu.architecture() >= 90 ? 32U : 4U} << 20),
-      workspace_(gpu.allocate_lasting(static_cast<std::int64_t>(workspace_bytes_))),
-      handle_(make(cublas().create, cublas().destroy)),
-      lt_handle_(make(cublas().create_lt, cublas().destroy_lt)) {
-  cublas().set_math_mode(handle_.get(), math_with_wide_sums);
+      workspace_(gpu.allocate_lasting(static_cast<std::int64_t>(workspace_bytes_))) {
+  const std::scoped_lock lock(gpu.capture_mutex());
+  Owned handle = make(cublas().create, cublas().destroy);
+  cublas().set_math_mode(handle.get(), math_with_wide_sums);
+  lt_handle_ = make(cublas().create_lt, cublas().destroy_lt);
+  handle_ = std::move(handle);
+}
+
+// Destroying a handle waits for the whole device.
+Blas::~Blas() {
+  const std::scoped_lock lock(gpu_.capture_mutex());
+  lt_handle_.reset();
+  handle_.reset();
 }
 
 Blas::Support Blas::support_for(const Gemm& gemm) {

@@ -45,7 +45,10 @@ constexpr std::int64_t element_bytes(DType float_type) {
 // they share a workspace.
 class Blas {
  public:
-  explicit Blas(const Gpu& gpu);
+  explicit Blas(Gpu& gpu);
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
 
   // Whether cuBLASLt has a kernel for a matmul with its epilogue. One that its heuristic offers
   // may still be refused, so it is first tried where the caller can do without.
@@ -73,7 +76,7 @@ class Blas {
   int multiply_by_plan(const Gemm& gemm, Stream stream);
   void multiply_plainly(const Gemm& gemm, Stream stream);
 
-  const Gpu& gpu_;
+  Gpu& gpu_;
   std::size_t workspace_bytes_;
   std::shared_ptr<void> workspace_;
   Owned handle_;

@@ -25,7 +25,9 @@ class Graphs::Replay {
   }
 
   void issue(Segment& segment, const Destination& to) {
-    if (note_moved_matmuls(segment) || !captured_) {
+    if (runs_to_wait_ > 0) {
+      --runs_to_wait_;
+    } else if (note_moved_matmuls(segment) || !captured_) {
       capture(segment, to);
     }
     std::size_t next = 0;
@@ -47,6 +49,7 @@ class Graphs::Replay {
   // One move may be the arena's growing, which is no reason to leave every matmul out.
   static constexpr int max_moves = 2;
   static constexpr int runs_to_settle = 64;
+  static constexpr int runs_after_spoiling = 16;
 
   struct Moves {
     int count = 0;
@@ -98,11 +101,17 @@ class Graphs::Replay {
       }
       if (end - begin >= min_commands) {
         pieces_.push_back(capture_piece(begin, end, stream.get(), to));
+        if (pieces_.back().instance == nullptr) {
+          pieces_.clear();
+          runs_to_wait_ = runs_after_spoiling;
+          return;
+        }
       }
     }
     captured_ = true;
   }
 
+  // It has no instance if the capture was spoilt, as by a thread that synchronises the device.
   Piece capture_piece(std::size_t begin, std::size_t end, Stream stream, const Destination& to) {
     const Driver& api = driver();
     api.begin_capture(stream, capture_thread_local);
@@ -123,6 +132,9 @@ class Graphs::Replay {
     Piece piece{begin, end, {graph, {&to.gpu, &api.destroy_graph}}};
     if (to.blas != nullptr) {
       to.blas->forget_stream();
+    }
+    if (status == error_capture_invalidated) {
+      return piece;
     }
     if (failure) {
       std::rethrow_exception(failure);
@@ -169,6 +181,7 @@ class Graphs::Replay {
   std::vector<Handle> nodes_;
   std::vector<Piece> pieces_;
   bool captured_ = false;
+  int runs_to_wait_ = 0;
 };
 
 Graphs::Graphs() = default;

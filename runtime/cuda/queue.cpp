@@ -12,6 +12,9 @@ namespace {
 // A long loop starts the device this soon, and its graphs stay small.
 constexpr std::size_t max_segment = 1024;
 
+// The chains' counter follows the scratch.
+constexpr std::int64_t counter_bytes = 4;
+
 std::uint64_t next_number() {
   static std::atomic<std::uint64_t> count = 0;
   return ++count;
@@ -84,10 +87,14 @@ Queue::Queue(const Purpose& purpose, Stream stream, std::shared_ptr<Allocator> a
       number_(next_number()),
       stream_(stream),
       finished_(gpu().new_event()),
-      scratch_(gpu().allocate_lasting(scratch_bytes)),
+      scratch_(gpu().allocate_lasting(scratch_bytes + counter_bytes)),
       embedders_(std::move(allocator)),
       memory_(std::make_shared<Memory>(*this, embedders_)),
-      workspace_(std::make_unique<Workspace>(memory_)) {}
+      workspace_(std::make_unique<Workspace>(memory_)),
+      segment_(static_cast<std::byte*>(scratch_.get()) + scratch_bytes) {
+  driver().set_32(static_cast<std::byte*>(scratch_.get()) + scratch_bytes, 0, 1, gpu().own_stream());
+  driver().wait_for_stream(gpu().own_stream());
+}
 
 Queue::~Queue() {
   gpu().clean_up([&] { driver().wait_for_event(finished_.get()); });
@@ -104,20 +111,17 @@ std::int64_t Queue::idle_bytes() const {
   return bytes;
 }
 
-void Queue::begin_call(const KernelTable& table, Graphs* graphs, bool tf32) {
+void Queue::begin_call(std::span<const Kernel> table, Graphs* graphs, bool tf32) {
   memory_->caller = std::this_thread::get_id();
-  table_ = &table;
+  table_ = table;
+  counts_ = {};
   graphs_ = graphs;
   tf32_ = tf32;
   failure_ = nullptr;
 }
 
-Launcher Queue::launcher(std::int32_t* status) {
-  if (graphs_ != nullptr) {
-    return {record, table_->records.data(), this, scratch_.get(), status, this};
-  }
-  return {
-      driver().launch.unchecked(), table_->functions.data(), stream_, scratch_.get(), status, this};
+Launcher Queue::launcher(std::int32_t* status, std::int64_t thin_rows) {
+  return {scratch_.get(), status, this, thin_rows};
 }
 
 void Queue::fork(std::size_t count) {
@@ -133,7 +137,7 @@ void Queue::fork(std::size_t count) {
   }
   for (; sides_in_use_ < count; ++sides_in_use_) {
     driver().order_after(side(sides_in_use_).stream_, forked_.get(), 0);
-    side(sides_in_use_).begin_call(*table_, nullptr, tf32_);
+    side(sides_in_use_).begin_call(table_, nullptr, tf32_);
   }
 }
 
@@ -141,6 +145,7 @@ void Queue::join() noexcept {
   for (; sides_in_use_ > 0; --sides_in_use_) {
     Queue& other = side(sides_in_use_ - 1);
     other.end_call();
+    counts_ = {counts_.launches + other.counts_.launches, counts_.waits + other.counts_.waits};
     failure_ = failure_ ? failure_ : other.failure_;
     if (!attempt([&] { driver().order_after(stream_, other.finished_.get(), 0); })) {
       gpu().clean_up([&] { other.wait(); });
@@ -161,18 +166,6 @@ void Queue::end_call() noexcept {
 
 Blas& Queue::blas() { return blas_ ? *blas_ : blas_.emplace(gpu()); }
 
-int Queue::record(void* kernel, unsigned blocks, unsigned /*grid_y*/, unsigned /*grid_z*/,
-                  unsigned threads, unsigned /*block_y*/, unsigned /*block_z*/,
-                  unsigned /*shared_bytes*/, void* queue, void** parameters, void** /*extra*/) {
-  auto& self = *static_cast<Queue*>(queue);
-  return self.attempt([&] {
-    self.launch(*static_cast<const Kernel*>(kernel), blocks, threads,
-                static_cast<const std::int64_t*>(parameters[0]));
-  })
-             ? 0
-             : 1;
-}
-
 void Queue::launch(const Kernel& kernel, unsigned blocks, unsigned threads,
                    const std::int64_t* words) {
   segment_.add(kernel, blocks, threads, words);
@@ -182,7 +175,7 @@ void Queue::launch(const Kernel& kernel, unsigned blocks, unsigned threads,
 void Queue::multiply(const Gemm& gemm) {
   Blas& handles = blas();
   if (graphs_ == nullptr) {
-    return handles.multiply(gemm, stream_);
+    return handles.multiply(gemm, stream_for_launch());
   }
   segment_.add(gemm);
   flush_if_due();
@@ -191,8 +184,7 @@ void Queue::multiply(const Gemm& gemm) {
 bool Queue::multiply_with_epilogue(const Gemm& gemm) {
   const Blas::Support support = blas().support_for(gemm);
   if (support == Blas::Support::untried) {
-    flush();
-    return blas().try_first(gemm, stream_);
+    return blas().try_first(gemm, stream_for_launch());
   }
   if (support == Blas::Support::proved) {
     multiply(gemm);
@@ -210,6 +202,7 @@ void Queue::flush() {
   if (segment_.size() == 0) {
     return;
   }
+  counts_.launches += static_cast<std::int64_t>(segment_.size());
   // Nothing is issued twice, even after a failure.
   const std::unique_ptr<Segment, void (*)(Segment*)> clear(&segment_,
                                                            [](Segment* done) { done->clear(); });
@@ -220,9 +213,26 @@ void Queue::flush() {
   }
 }
 
+Stream Queue::stream_for_launch() {
+  flush();
+  ++counts_.launches;
+  return stream_;
+}
+
 void Queue::wait() {
   flush();
+  ++counts_.waits;
   driver().wait_for_stream(stream_);
+}
+
+std::int32_t hostjit_cuda_launch(Context* context, std::int64_t kernel, std::int64_t blocks,
+                                 std::int64_t threads, const std::int64_t* words) {
+  Queue& queue = *context->gpu.queue;
+  const bool launched = queue.attempt([&] {
+    queue.launch(queue.kernel(static_cast<std::size_t>(kernel)), static_cast<unsigned>(blocks),
+                 static_cast<unsigned>(threads), words);
+  });
+  return launched ? 0 : 1;
 }
 
 std::int32_t hostjit_cuda_read(Context* context, void* host, const void* device,

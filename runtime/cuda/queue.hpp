@@ -14,11 +14,10 @@
 
 namespace hostjit::runtime::cuda {
 
-// The kernels of a compiled function, as the driver and as the recorder name them.
-struct KernelTable {
-  std::vector<Kernel> kernels;
-  std::vector<void*> functions;
-  std::vector<void*> records;
+// Of a call. A launch is a kernel or a library call, inside a graph or not.
+struct Counts {
+  std::int64_t launches = 0;
+  std::int64_t waits = 0;
 };
 
 // All but the destructor need a `Gpu::Scope`.
@@ -49,7 +48,7 @@ class Queue {
   const std::shared_ptr<void>& finished() const { return finished_; }
 
   // With null `graphs`, work is issued as it comes.
-  void begin_call(const KernelTable& table, Graphs* graphs, bool tf32);
+  void begin_call(std::span<const Kernel> table, Graphs* graphs, bool tf32);
   void end_call() noexcept;
 
   // For a `stream_for`: makes that many side queues, on streams of their own, follow this one; and
@@ -57,7 +56,9 @@ class Queue {
   void fork(std::size_t count);
   Queue& side(std::size_t number) const { return *sides_[number].queue; }
   void join() noexcept;
-  Launcher launcher(std::int32_t* status);
+  Launcher launcher(std::int32_t* status, std::int64_t thin_rows);
+  const Kernel& kernel(std::size_t place) const { return table_[place]; }
+  const Counts& counts() const { return counts_; }
 
   bool allows_tf32() const { return tf32_; }
   Blas& blas();
@@ -67,6 +68,8 @@ class Queue {
   bool multiply_with_epilogue(const Gemm& gemm);
   // Issues what has been recorded. It must come before any other use of the stream.
   void flush();
+  // Flushes, and gives the stream for one launch that is not recorded.
+  Stream stream_for_launch();
   void wait();
 
   // Runs work for compiled code, which no exception may cross. The first failure is kept.
@@ -88,7 +91,6 @@ class Queue {
     std::unique_ptr<Queue> queue;
   };
 
-  static Launch record;
   void flush_if_due();
 
   Purpose purpose_;
@@ -106,7 +108,8 @@ class Queue {
   std::vector<Side> sides_;
 
   std::size_t sides_in_use_ = 0;
-  const KernelTable* table_ = nullptr;
+  std::span<const Kernel> table_;
+  Counts counts_;
   Graphs* graphs_ = nullptr;
   bool tf32_ = false;
   std::exception_ptr failure_;

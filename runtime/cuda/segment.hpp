@@ -25,6 +25,10 @@ class Segment {
  public:
   using Command = std::variant<KernelLaunch, Gemm>;
 
+  // `counter` is for chains.
+  explicit Segment(const void* counter) : counter_(counter) {}
+
+  // It joins the last launch if a chain can run both.
   void add(const Kernel& kernel, unsigned blocks, unsigned threads, const std::int64_t* words);
   void add(const Gemm& gemm);
   void clear();
@@ -37,18 +41,19 @@ class Segment {
 
   // The *outline* is the kernels, their grids and the shapes of the matmuls: all but the words and
   // the addresses.
-  std::uint64_t outline_hash() const { return hash_; }
+  std::uint64_t outline_hash() const;
   bool has_outline_of(const Segment& other) const;
 
   // `blas` may be null if the command is a launch.
   void issue(std::size_t position, Stream stream, Blas* blas);
 
  private:
-  void mix(std::uint64_t number);
+  bool joins(const Kernel& kernel, unsigned blocks, unsigned threads) const;
 
+  const void* counter_;
   std::vector<Command> commands_;
   std::vector<std::int64_t> words_;
-  std::uint64_t hash_ = 0;
+  const Kernel* latest_ = nullptr;  // if the last command is a launch, what it runs last
 };
 
 }  // namespace hostjit::runtime::cuda

@@ -127,8 +127,7 @@ void ActiveCall::communicate(runtime::Context& context, runtime::Place place, st
                     std::get<Tensor>(take_datum(type, device_, rest))};
     // This ends the segment that may become a graph.
     if (runtime::cuda::Queue* queue = context.gpu.queue) {
-      queue->flush();
-      stream = queue->stream();
+      stream = queue->stream_for_launch();
     }
   }
   *words = ranks_->perform(step, stream);

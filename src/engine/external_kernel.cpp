@@ -155,9 +155,8 @@ void LoadedKernel::launch(cuda::Queue& queue, const std::int64_t* words) {
     addresses[position] = &values[position];
   }
   allow_shared_bytes(sizes[6]);
-  queue.flush();
   cuda::driver().launch(function_, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5],
-                        sizes[6], queue.stream(), addresses.data(), nullptr);
+                        sizes[6], queue.stream_for_launch(), addresses.data(), nullptr);
 }
 
 }  // namespace hostjit

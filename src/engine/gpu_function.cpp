@@ -7,6 +7,7 @@
 
 #include "base/log.hpp"
 #include "base/strides.hpp"
+#include "hostjit/device.hpp"
 
 namespace hostjit {
 namespace {
@@ -32,6 +33,9 @@ std::shared_ptr<void> on_device(cuda::Gpu& gpu, const Tensor& weight) {
   if (bytes == 0) {
     return nullptr;
   }
+  if (weight.device() == gpu.device()) {
+    return weight.owner();
+  }
   const std::scoped_lock lock(registry.mutex);
   if (registry.copies.size() >= registry.sweep_at) {
     std::erase_if(registry.copies, [](const auto& entry) { return entry.second.expired(); });
@@ -40,8 +44,9 @@ std::shared_ptr<void> on_device(cuda::Gpu& gpu, const Tensor& weight) {
   std::weak_ptr<Copy>& known = registry.copies[{gpu.device().index, weight.data(), bytes}];
   std::shared_ptr<Copy> copy = known.lock();
   if (copy == nullptr) {
+    const Tensor source = weight.device().is_cpu() ? weight : copy_to(weight, {});
     known = copy = std::make_shared<Copy>(
-        Copy{weight, gpu.allocate_lasting(static_cast<std::int64_t>(bytes), weight.data())});
+        Copy{weight, gpu.allocate_lasting(static_cast<std::int64_t>(bytes), source.data())});
   }
   return {copy, copy->memory.get()};
 }
@@ -65,6 +70,18 @@ cuda::Gpu& open_gpu(Device device) {
   }
 }
 
+std::shared_ptr<ir::Weight> weight_on_gpu(const Tensor& tensor, const std::string& name) {
+  const cuda::Gpu& gpu = open_gpu(tensor.device());
+  const cuda::Gpu::Scope scope(gpu);
+  const std::size_t bytes = byte_range(tensor).bytes();
+  const std::shared_ptr<void> memory = gpu.allocate_shared(static_cast<std::int64_t>(bytes), gpu.own_stream());
+  cuda::driver().copy(memory.get(), tensor.data(), bytes, gpu.own_stream());
+  cuda::driver().wait_for_stream(gpu.own_stream());
+  return std::make_shared<ir::Weight>(
+      Tensor(tensor.dtype(), memory.get(), tensor.shape(), {}, memory, tensor.device()),
+      [](const Tensor& resident) { return copy_to(resident, {}); }, name);
+}
+
 GpuFunction::GpuFunction(cuda::Gpu& gpu, const jit::Interface& interface,
                          std::shared_ptr<const ir::Source> source, const CudaOptions& options)
     : gpu_(gpu),
@@ -81,14 +98,11 @@ GpuFunction::GpuFunction(cuda::Gpu& gpu, const jit::Interface& interface,
   }
   if (!interface.ptx.empty()) {
     const cuda::Module& module = module_.emplace(gpu, interface.ptx);
-    for (const auto& [name, words] : interface.gpu_kernels) {
-      // A kernel that only empty grids would run has no name here.
-      table_.kernels.push_back({name.empty() ? nullptr : module.function(name), name, words});
+    table_.reserve(interface.gpu_kernels.size());
+    for (const jit::GpuEntry& each : interface.gpu_kernels) {
+      table_.push_back({module.function(each.name), each.name, each.words,
+                        each.chain ? table_.data() + *each.chain : nullptr, each.place, each.is_head});
     }
-  }
-  for (cuda::Kernel& kernel : table_.kernels) {
-    table_.functions.push_back(kernel.function);
-    table_.records.push_back(&kernel);
   }
 }
 
@@ -136,7 +150,7 @@ GpuCall::GpuCall(GpuFunction& function, const Options& options, Stream stream)
   }
   queue_->begin_call(function.table_, function.options_.graphs ? &function.graphs_ : nullptr,
                      function.options_.tf32);
-  launcher_ = queue_->launcher(status_ ? status_->code : nullptr);
+  launcher_ = queue_->launcher(status_ ? status_->code : nullptr, function.options_.thin_rows);
 }
 
 GpuCall::~GpuCall() {
@@ -170,13 +184,8 @@ void GpuCall::finish(bool wait) {
   }
 }
 
-std::string GpuCall::cause_of(const jit::Failure& failure, std::int64_t detail) {
-  std::string cause;
-  if (queue_->failure()) {
-    cause = ": " + text_of(queue_->failure());
-  } else if (failure.kind == jit::Failure::Kind::launch) {
-    cause = ": " + cuda::driver().launch.failure(static_cast<std::int32_t>(detail));
-  }
+std::string GpuCall::cause_of(const jit::Failure& failure) {
+  std::string cause = queue_->failure() ? ": " + text_of(queue_->failure()) : "";
   if (status_ && failure.kind != jit::Failure::Kind::arguments) {
     waited_ = function_.gpu_.clean_up([&] { queue_->wait(); });
     throw_if_a_kernel_failed();

@@ -17,6 +17,9 @@ namespace hostjit {
 // Throws a `ProgramError` that says why the device cannot be used.
 runtime::cuda::Gpu& open_gpu(Device device);
 
+// A copy of a row-major tensor that is on a GPU. It comes to the host only if something reads it there.
+std::shared_ptr<ir::Weight> weight_on_gpu(const Tensor& tensor, const std::string& name);
+
 class GpuFunction {
  public:
   // Loads the kernels and copies the weights. `interface` must outlive it.
@@ -46,7 +49,7 @@ class GpuFunction {
   runtime::cuda::StatusWords status_words_;
   // Graphs go before the module whose kernels they launch.
   std::optional<runtime::cuda::Module> module_;
-  runtime::cuda::KernelTable table_;
+  std::vector<runtime::cuda::Kernel> table_;
   runtime::cuda::Graphs graphs_;
 };
 
@@ -65,7 +68,7 @@ class GpuCall {
   void finish(bool wait);
   // Once it has failed. Throws the failure of a kernel before it, if there was one; otherwise gives
   // what the driver or cuBLAS said, if anything, to follow the message.
-  std::string cause_of(const jit::Failure& failure, std::int64_t detail);
+  std::string cause_of(const jit::Failure& failure);
 
  private:
   void throw_if_a_kernel_failed() const;

@@ -79,6 +79,10 @@ class NativeFunction::Call {
     stats_.peak_bytes = usage.peak_bytes + context_.stack_peak;
     // A failed call leaves its buffers to `end_call`, so only what that did not free counts.
     stats_.live_bytes = usage.lost_bytes + (succeeded_ ? usage.leaked_bytes : 0);
+    if (gpu_) {
+      stats_.launches = gpu_->queue().counts().launches;
+      stats_.waits = gpu_->queue().counts().waits;
+    }
     if (host_workspace_ != nullptr) {
       runtime::keep_workspace(std::move(host_workspace_));
     }
@@ -131,7 +135,7 @@ class NativeFunction::Call {
   }
 
   [[noreturn]] void fail(const jit::Failure& failure) {
-    const std::string cause = gpu_ ? gpu_->cause_of(failure, context_.details[0]) : "";
+    const std::string cause = gpu_ ? gpu_->cause_of(failure) : "";
     std::string message =
         fmt::format(fmt::runtime(failure.message), context_.details[0], context_.details[1]) +
         cause;
@@ -205,8 +209,7 @@ class NativeFunction::Call {
   void copy_bytes(void* to, ByteRange range) {
     const auto* from = std::bit_cast<const void*>(range.begin);
     if (range.bytes() > 0 && gpu_) {
-      gpu_->queue().flush();
-      runtime::cuda::driver().copy(to, from, range.bytes(), gpu_->queue().stream());
+      runtime::cuda::driver().copy(to, from, range.bytes(), gpu_->queue().stream_for_launch());
     } else if (range.bytes() > 0) {
       std::memcpy(to, from, range.bytes());
     }

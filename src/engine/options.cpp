@@ -8,6 +8,7 @@
 #include "engine/program_access.hpp"
 #include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
+#include "runtime/cuda/abi.hpp"
 #include "passes/pipeline.hpp"
 #include "passes/precision.hpp"
 
@@ -65,7 +66,7 @@ int named_architecture(const Options& options) {
 
 passes::Target target_of(const Options& options) {
   return {
-      .gpu = !device_named(options.device).is_cpu(), .isa = runtime::isa(), .split = options.split};
+      .gpu = !device_named(options.device).is_cpu(), .isa = runtime::isa(), .split = options.split, .has_thin_matmul = options.cuda.thin_rows > 0};
 }
 
 void check_options(const Options& options) {
@@ -75,6 +76,10 @@ void check_options(const Options& options) {
   if (options.threads < 0 || options.threads > max_threads) {
     throw ProgramError(fmt::format("threads must be from 1 to {}, or 0 for the default, but is {}",
                                    max_threads, options.threads));
+  }
+  if (options.cuda.thin_rows < 0 || options.cuda.thin_rows > runtime::cuda::max_thin_rows) {
+    throw ProgramError(fmt::format("thin_rows must be from 0 to {}, but is {}",
+                                   runtime::cuda::max_thin_rows, options.cuda.thin_rows));
   }
   if (options.streams < 0 || options.streams > max_streams) {
     throw ProgramError(fmt::format("streams must be from 1 to {}, or 0 for the default, but is {}",

@@ -3,21 +3,13 @@
 #include <fmt/format.h>
 
 #include "base/strides.hpp"
+#include "engine/gpu_function.hpp"
+#include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
 #include "hostjit/weights.hpp"
 #include "runtime/fork.hpp"
 
 namespace hostjit {
-namespace {
-
-Tensor on_host(const Tensor& tensor, const std::string& name) {
-  if (!tensor.device().is_cpu()) {
-    throw ProgramError(fmt::format("the weight \"{}\" must be on the host", name));
-  }
-  return tensor;
-}
-
-}  // namespace
 
 void WeightBytes::add(const ir::Weight& weight) {
   const runtime::ForkDelay delay;
@@ -33,7 +25,13 @@ void WeightBytes::add(const void* address, const Tensor& tensor) {
 }
 
 void Weights::add(const std::string& name, const Tensor& tensor) {
-  entries_[name] = {std::make_shared<ir::Weight>(on_host(tensor, name).clone(), "", name)};
+  if (tensor.device().is_cpu()) {
+    entries_[name] = {std::make_shared<ir::Weight>(tensor.clone(), "", name)};
+  } else if (tensor.is_dense() && tensor.element_count() > 0) {
+    entries_[name] = {weight_on_gpu(tensor, name)};
+  } else {
+    add(name, copy_to(tensor, {}));
+  }
 }
 
 void Weights::share(const std::string& name, const Weights& other, std::string_view other_name) {
@@ -46,10 +44,10 @@ void Weights::share(const std::string& name, const Weights& other, std::string_v
 
 void Weights::borrow(const std::string& name, const Tensor& tensor) {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.data());
-  if (!tensor.is_dense() || address % static_cast<std::uintptr_t>(size_of(tensor.dtype())) != 0) {
+  if (!tensor.device().is_cpu() || !tensor.is_dense() || address % static_cast<std::uintptr_t>(size_of(tensor.dtype())) != 0) {
     return add(name, tensor);
   }
-  const Tensor unowned(tensor.dtype(), on_host(tensor, name).data(), tensor.shape());
+  const Tensor unowned(tensor.dtype(), tensor.data(), tensor.shape());
   entries_[name] = {std::make_shared<ir::Weight>(unowned, "", name), true};
   loans_.push_back(entries_[name].weight);
 }

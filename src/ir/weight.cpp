@@ -23,6 +23,12 @@ Weight::Weight(const Tensor& panels, int dim, std::int64_t size, std::string fil
       name_(std::move(name)),
       packed_{{dim, panels}} {}
 
+Weight::Weight(const Tensor& resident, Download download, std::string name)
+    : type_(resident.dtype(), nullptr, resident.shape()),
+      name_(std::move(name)),
+      resident_(resident),
+      download_(download) {}
+
 Tensor Weight::dense() const {
   const std::scoped_lock lock(mutex_);
   own();
@@ -61,6 +67,9 @@ void Weight::end_loan() const {
 std::vector<Tensor> Weight::forms() const {
   const std::scoped_lock lock(mutex_);
   std::vector<Tensor> all;
+  if (resident_) {
+    all.push_back(*resident_);
+  }
   if (std::shared_ptr<void> owner = dense_owner_.lock()) {
     all.push_back({dtype(), dense_, shape(), {}, std::move(owner)});
   }
@@ -74,9 +83,10 @@ Tensor Weight::row_major() const {
   if (std::shared_ptr<void> owner = dense_owner_.lock(); owner != nullptr || is_borrowed_) {
     return {dtype(), dense_, shape(), {}, std::move(owner)};
   }
-  const auto& [dim, panels] = *packed_.begin();
-  Tensor matrix = Tensor::empty(dtype(), shape());
-  unpack(panels, dim, matrix);
+  Tensor matrix = resident_ ? download_(*resident_) : Tensor::empty(dtype(), shape());
+  if (!resident_) {
+    unpack(packed_.begin()->second, packed_.begin()->first, matrix);
+  }
   dense_ = matrix.data();
   dense_owner_ = matrix.owner();
   return matrix;

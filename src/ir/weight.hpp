@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ class Weight {
  public:
   // `dense` is row-major. If it has no owner, it is borrowed until `end_loan`.
   explicit Weight(const Tensor& dense, std::string file = {}, std::string name = {});
+  // From a row-major tensor on a GPU.
+  using Download = Tensor (*)(const Tensor&);
+  Weight(const Tensor& resident, Download download, std::string name);
   // From its packed form alone.
   Weight(const Tensor& panels, int dim, std::int64_t size, std::string file, std::string name);
 
@@ -35,6 +39,8 @@ class Weight {
   // Row-major, and unpacked anew if nobody has it so. `peek` may give borrowed memory.
   Tensor dense() const;
   Tensor peek() const;
+
+  const std::optional<Tensor>& resident() const { return resident_; }
 
   bool can_be_packed() const;
   // It is made once. From then on the row-major form lasts only while others hold it.
@@ -52,6 +58,8 @@ class Weight {
   Tensor type_;
   std::string file_;
   std::string name_;
+  std::optional<Tensor> resident_;
+  Download download_ = nullptr;
 
   mutable std::mutex mutex_;
   mutable void* dense_ = nullptr;

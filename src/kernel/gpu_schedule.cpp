@@ -112,6 +112,7 @@ class Scheduler {
     }
     const bool is_likely = options_.empty() || (!tiled && choice.often_fails);
     offer_elements({}, is_likely ? std::min(usual_slots, in_hand_) : 1, true);
+    options_.back().is_rare = options_.back().schedule.wide && !is_likely && !tiled;
   }
 
   // Small work is spread over as many threads as it has items, which leaves the later slots idle.
@@ -177,7 +178,9 @@ class Scheduler {
     if (!can_reside || !offer_static_rows(choice)) {
       offer_looping(choice, slots_for(choice.vectors.lanes), false);
     }
-    offer_looping({}, choice.often_fails || options_.empty() ? slots_for(1) : 1, true);
+    const bool is_likely = choice.often_fails || options_.empty();
+    offer_looping({}, is_likely ? slots_for(1) : 1, true);
+    options_.back().is_rare = options_.back().schedule.wide && !is_likely;
   }
 
   // A team is wide enough to use whole cache lines before its threads take a second vector.

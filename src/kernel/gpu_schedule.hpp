@@ -59,6 +59,7 @@ struct GpuOption {
   GpuSchedule schedule;
   GpuConditions conditions;
   std::vector<GpuGrid> launches;
+  bool is_rare = false;  // only huge sizes and odd addresses need it
 };
 
 // Best first. The last has no condition.

@@ -65,14 +65,8 @@ class Decomposer : public Rewriter {
       copy(operation, std::move(spec));
     } else if (operation.opcode == Opcode::reshape && !operation.proved_view) {
       reshape(operation);
-    } else if (target_.gpu && operation.opcode == Opcode::attention) {
-      OperationSpec spec = spec_of(operation);
-      const DType dtype = spec.operands.front()->type.dtype;
-      for (const Value*& matrix : std::span(spec.operands).subspan(1, 2)) {
-        matrix = matrix->type.dtype == dtype ? matrix
-                                             : value({Opcode::cast, {matrix}, {{"dtype", dtype}}});
-      }
-      copy(operation, std::move(spec));
+    } else if (target_.gpu && operation.opcode == Opcode::attention && joins_heads(operation)) {
+      attention_by_queries(operation);
     } else if (operation.opcode == Opcode::concat && !grouped) {
       concat(operation);
     } else if (operation.category() == Category::matrix &&
@@ -86,7 +80,7 @@ class Decomposer : public Rewriter {
     }
   }
 
-  // On a GPU every matmul goes to cuBLAS, so a group that was made for the CPU is taken apart.
+  // On a GPU no group holds a matmul, so a group that was made for the CPU is taken apart.
   // So is a `lane0` on a CPU, which has no lanes to leave idle.
   bool must_dissolve(const Operation& operation) const {
     if (operation.opcode == Opcode::lane0) {
@@ -101,9 +95,9 @@ class Decomposer : public Rewriter {
 
   // The runtime reads and writes them row-major.
   void row_major(const Operation& operation) {
-    if (target_.gpu) {
+    if (target_.gpu && (!is_quantized(operation) || operation.category() == Category::window)) {
       const std::string what = is_quantized(operation)
-                                   ? "the precision " + operation.get<std::string>("format")
+                                   ? "a convolution at the precision " + operation.get<std::string>("format")
                                    : std::string(operation.info().name);
       source().fail(operation.location, what + " runs only on the CPU");
     }
@@ -123,6 +117,40 @@ class Decomposer : public Rewriter {
     }
   }
 
+  // Whether all that happens to its result is that each query's heads are put side by side.
+  bool joins_heads(const Operation& attention) const {
+    if (!attention.outs.empty() || attention.made_type().rank() < 4 || aliases_.has_identity(*attention.result())) {
+      return false;
+    }
+    const std::vector<Size>& shape = attention.made_type().shape;
+    std::span<const Operation* const> users = aliases_.users(*attention.result());
+    const Value* heads = attention.result();
+    if (!users.empty() && (users[0]->opcode == Opcode::view || users[0]->opcode == Opcode::reshape)) {
+      heads = users[0]->result();
+      users = users.subspan(1);
+    }
+    const Size count = ir::product(std::span(shape).subspan(1, shape.size() - 3));
+    return heads->type.shape == std::vector{shape.front(), count, shape[shape.size() - 2], shape.back()} &&
+           users.size() >= 2 && users[0]->opcode == Opcode::permute && users[0]->operands[0] == heads &&
+           users[0]->get<std::vector<Size>>("dims") == std::vector<Size>{0, 2, 1, 3} &&
+           std::ranges::none_of(users.subspan(1), [&](const Operation* user) {
+             return std::ranges::count(user->operands, heads) + std::ranges::count(user->operands, attention.result()) > 0 ||
+                    (user->opcode == Opcode::view && user->operands[0] == users[0]->result());
+           });
+  }
+
+  void attention_by_queries(const Operation& attention) {
+    const int rank = attention.made_type().rank();
+    std::vector<Size> order = first_dims(rank);
+    std::rotate(order.begin() + 1, order.end() - 2, order.end() - 1);
+    OperationSpec spec = spec_of(attention);
+    spec.annotations.clear();
+    spec.outs = {add({.opcode = Opcode::alloc, .attributes = {{"order", order}},
+                      .annotations = {mapped(Annotation::of(attention.made_type()))}}, attention.result()->name).result()};
+    map(attention.result(), spec.outs.front());
+    add(std::move(spec));
+  }
+
   // Where the program can tell a view from a copy, the strides decide at run time.
   void reshape(const Operation& operation) {
     const Type& input = operation.operands.front()->type;
@@ -134,6 +162,10 @@ class Decomposer : public Rewriter {
       copying.operands = {value({Opcode::copy, spec.operands})};
       return copying;
     };
+    if (spec.operands.front()->type.is_dense() && !aliases_.has_identity(*operation.result())) {
+      copy(operation);
+      return;
+    }
     if (settled || !aliases_.has_identity(*operation.result())) {
       copy(operation, of_copy());
       return;
@@ -199,7 +231,8 @@ class Decomposer : public Rewriter {
     // itself.
     const bool widened = is_half(dtype) && !by_blas;
     for (std::size_t position = 0; position < operands.size(); ++position) {
-      const bool stays = by_kernel && position == 1 && !is_one_column;
+      const bool is_thin = by_blas && target_.has_thin_matmul && factor.rank() == 2;
+      const bool stays = position == 1 && ((by_kernel && !is_one_column) || is_thin);
       if (is_half(operands[position]->type.dtype) && (widened || !is_half(dtype)) && !stays) {
         operands[position] = value({Opcode::cast, {operands[position]}, {{"dtype", DType::f32}}});
       }

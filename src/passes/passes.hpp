@@ -15,6 +15,7 @@ struct Target {
   bool gpu = false;
   runtime::Isa isa = runtime::Isa::baseline;
   int split = 0;  // see `Options`
+  bool has_thin_matmul = false;  // on a GPU
 };
 
 // Marks every tensor parameter `dense`.
@@ -36,6 +37,8 @@ FunctionPtr drop_unused(const ir::Function& function);
 // Lets attention read keys and values that the program repeats or widens, with no copy.
 bool is_over_heads(const ir::Operation& operation);
 FunctionPtr share_heads(const ir::Function& function);
+// On a GPU, makes one matmul of those that multiply one tensor by constants. Else gives null.
+FunctionPtr join_matmuls(const ir::Function& function, const Target& target);
 // Finds attention, layer norm and GELU where they are written out.
 bool is_in_a_layer(const ir::Operation& operation);
 FunctionPtr recognize_layers(const ir::Function& function, const Target& target);
@@ -63,7 +66,7 @@ FunctionPtr insert_allocs(const ir::Function& function);
 FunctionPtr insert_deallocs(const ir::Function& function);
 FunctionPtr inline_scopes(const ir::Function& function);
 // Lets an operation write over an operand that dies with it.
-FunctionPtr reuse_buffers(const ir::Function& function);
+FunctionPtr reuse_buffers(const ir::Function& function, const Target& target);
 FunctionPtr promote_allocas(const ir::Function& function, const Target& target);
 FunctionPtr plan_memory(const ir::Function& function);
 

@@ -74,6 +74,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"start-collectives", anywhere<start_collectives>, needed, ir::is_collective},
     // While `linear` is whole, and nothing has a destination yet.
     {"split-streams", split_streams, optional},
+    {"join-matmuls", join_matmuls, optional, is_matmul},
     {"share-heads", anywhere<share_heads>, optional, is_over_heads},
     {"recognize-layers", recognize_layers, optional, is_in_a_layer},
     {"decompose-indexing", decompose_indexing, needed, is_put_or_sort},
@@ -97,7 +98,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"insert-deallocs", anywhere<insert_deallocs>, needed},
     {"verify-ownership", nullptr, needed},
     // These three read lifetimes off the deallocs.
-    {"reuse-buffers", anywhere<reuse_buffers>, optional},
+    {"reuse-buffers", reuse_buffers, optional},
     {"promote-allocas", promote_allocas, optional, is_static_alloc},
     {"plan-memory", anywhere<plan_memory>, optional},
 });

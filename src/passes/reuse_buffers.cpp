@@ -13,8 +13,9 @@ using namespace ir;
 
 class BufferReuser : public Rewriter {
  public:
-  explicit BufferReuser(const Function& source)
+  BufferReuser(const Function& source, const Target& target)
       : Rewriter(source),
+        is_gpu_(target.gpu),
         aliases_(source),
         donors_(source.value_count()),
         dropped_(source.operations().size()) {
@@ -37,12 +38,27 @@ class BufferReuser : public Rewriter {
       const Value& dying = *operations[id].operands.front();
       if (!dropped_[id] && dying.id < buffer.id && dying.is(Opcode::alloc) &&
           dying.block == buffer.block && dying.type == buffer.type &&
-          aliases_.successors(dying).empty() && can_overwrite(operation, dying, out)) {
+          aliases_.successors(dying).empty() && can_overwrite(operation, dying, out) &&
+ (!is_gpu_ || !aliases_.is_returned(buffer) || only_finishes(operation, dying))) {
         donors_[buffer.id] = &dying;
         dropped_[id] = true;
         return;
       }
     }
+  }
+
+  // A result has a new address at each call, and cuBLAS's part of a graph cannot follow one. So on a
+  // GPU it takes over only what a matmul has just written, for its epilogue.
+  bool only_finishes(const Operation& operation, const Value& dying) const {
+    bool reads_more = false;
+    analysis::for_each_read(operation, [&](const Value& read) {
+      reads_more = reads_more || (&read != &dying && read.type.rank() > 1);
+    });
+    return !reads_more && donors_[dying.id] == nullptr &&
+           aliases_.users(dying).front()->opcode == Opcode::matmul &&
+           std::ranges::none_of(operation.members(), [](const Operation* member) {
+             return member->category() == Category::reduction || member->category() == Category::row;
+           });
   }
 
   bool can_overwrite(const Operation& operation, const Value& dying, std::size_t out) const {
@@ -64,6 +80,7 @@ class BufferReuser : public Rewriter {
     }
   }
 
+  bool is_gpu_;
   analysis::Aliases aliases_;
   Values donors_;
   std::vector<bool> dropped_;
@@ -71,6 +88,6 @@ class BufferReuser : public Rewriter {
 
 }  // namespace
 
-FunctionPtr reuse_buffers(const Function& function) { return BufferReuser(function).run(); }
+FunctionPtr reuse_buffers(const Function& function, const Target& target) { return BufferReuser(function, target).run(); }
 
 }  // namespace hostjit::passes

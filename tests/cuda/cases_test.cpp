@@ -101,8 +101,8 @@ void check_call(const Executable& executable, const StatedCall& call) {
 TEST_CASE("every case gives its stated results, with and without graphs") {
   const std::set<std::filesystem::path> paths(std::filesystem::directory_iterator("tests/cases"),
                                               {});
-  // They take the stand-in minutes.
-  const bool makes_long_calls = !is_on_stand_in() || std::getenv("HOSTJIT_LONG_TESTS") != nullptr;
+  // They take minutes: millions of launches, or of waits.
+  const bool makes_long_calls = std::getenv("HOSTJIT_LONG_TESTS") != nullptr;
   std::size_t checked = 0;
   for (const std::filesystem::path& path : paths) {
     INFO(path.string());

@@ -22,8 +22,8 @@ SECONDS = 460
 # Shares of the whole time. The benchmarks get whatever the tests leave.
 ALL_TESTS, ONE_TEST, MEASURING = 0.45, 0.25, 0.17
 SANITIZED = {
-    "memcheck": ["gathers and scatters", "a bad index or a zero divisor", "a graph follows"],
-    "racecheck": ["transpositions", "lane-0 regions"],
+    "memcheck": ["gathers and scatters", "a bad index or a zero divisor", "a graph follows", "each precision"],
+    "racecheck": ["transpositions", "lane-0 regions", "a chain takes"],
     "synccheck": ["running sums"],
 }
 REHEARSAL = """\
@@ -143,8 +143,8 @@ def benchmarks(device: str, seconds: float, compiling: float, scratch: Path) -> 
     command = [sys.executable, BUNDLE / "python/gpu.py", "--device", device]
     command += ["--lock", scratch / "lock", "--deadline", time.time() + compiling]
     # With too few cores for all at once, the first are the most wanted.
-    names = ["minilm_16", "bandwidth", "minilm_128", "tiny", "chain", "decode", "lstm", "cg"]
-    names += ["resnet18", "softmax", "layernorm", "gelu"]
+    names = ["minilm_16_f16", "matmuls", "tokens", "decode", "training", "attention", "bandwidth"]
+    names += ["minilm_128_f16", "minilm_16", "tiny", "lstm", "resnet18"]
     return [Part(f"benchmark: {name}", [*command, name], seconds) for name in names]
 
 

@@ -12,6 +12,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -20,6 +21,7 @@ import plain_models
 import workloads
 from parts import SKIPPED
 
+SAMPLES = Path(__file__).with_name("samples")
 LAYER = """
 func @main(%x: f32[B, 32], %w: f32[32, 32], inout %total: f32[32]) {
   %h = matmul(%x, %w)
@@ -161,6 +163,72 @@ def check_side_streams_are_followed(device):
     runtime.synchronize()
     expected = [[torch.tanh(x * scale * step @ w) + 1 for step in range(5)] for scale in (1, 2, 3)]
     close(results, expected)
+
+
+def check_results_are_pytorchs_own(device):
+    needs_gpu(device)
+    function, arguments = hostjit.compile(LAYER, "cuda"), layer_arguments(device)
+    function(*arguments)
+    before, side = torch.cuda.memory_allocated(), torch.cuda.Stream()
+    result = function(*arguments)
+    assert torch.cuda.memory_allocated() - before >= result.nbytes
+    expected = result + 1
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(500_000_000)
+        late = result + 1
+    result.record_stream(side)
+    del result
+    for _ in range(8):
+        function(-arguments[0], *arguments[1:])
+    torch.cuda.synchronize()
+    close(late, expected)
+
+
+def check_cells_convert(device):
+    x = torch.randn(2, 8, device=device)
+    for cell in (nn.LSTMCell(8, 16, device=device), nn.GRUCell(8, 16, device=device)):
+        close(hostjit.from_torch(cell, (x,))(x), cell(x))
+        close(torch.compile(cell, backend="hostjit", options={"strict": True})(x), cell(x))
+
+
+def check_each_precision_is_near(device):
+    model, x = nn.Linear(256, 96, device=device), torch.randn(3, 256, device=device)
+    for precision, tolerance in [("bf16", 0.02), ("int8", 0.03), ("int4", 0.3)]:
+        close(hostjit.from_torch(model, (x,), precision=precision)(x), model(x), tolerance)
+
+
+@torch.enable_grad()
+def check_a_training_step(device):
+    def trainer(model):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9)
+
+        def step(x):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+            return torch.rand(10_000, device=device).mean()
+
+        return step
+
+    models = [nn.Sequential(nn.Conv1d(3, 8, 3), nn.GELU(), nn.Linear(14, 4)).to(device)]
+    models.append(copy.deepcopy(models[0]))
+    ours, eager = hostjit.jit(trainer(models[0])), trainer(models[1])
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for x in torch.randn(4, 2, 3, 16, device=device):
+            close(ours(x), eager(x), 0.03)
+    close(*(list(it.parameters()) for it in models))
+
+
+def check_a_token_loop(device):
+    model, expected = hostjit.load(SAMPLES / "llama.hir", "cuda"), np.load(SAMPLES / "tokens.npy")
+    tokens = model.generate(expected[:, :5], max_new_tokens=20, min_new_tokens=20)
+    assert tokens.tolist() == expected.tolist() and model.stats()["waits"] <= 4
+
+
+def check_an_onnx_model(device):
+    saved = np.load(SAMPLES / "onnx.npz")
+    close(hostjit.load(SAMPLES / "onnx.hir", "cuda")(saved["x"])["y"], saved["y"])
 
 
 def check_a_call_does_not_wait(device):

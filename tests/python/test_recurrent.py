@@ -44,3 +44,29 @@ def test_gradients_under_jit(make):
         for sizes in (4, 3), (9, 20):
             assert_close(compiled(x := torch.randn(*sizes, 5).double()), gradients(x))
     assert counts["compilations"] == 1
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_the_operations_that_cells_become_on_a_gpu(kind, bias):
+    """They have no kernel for the CPU, but PyTorch's formulas for their gradients apply there."""
+    cell = getattr(torch.nn, f"{kind.upper()}Cell")(3, 4, bias)
+    x, h, c = torch.randn(2, 3), *torch.randn(2, 2, 4)
+
+    def fused(x, h, c):
+        operation = getattr(torch.ops.aten, f"_thnn_fused_{kind}_cell")
+        gates = x @ cell.weight_ih.T, h @ cell.weight_hh.T
+        return operation(*gates, c if kind == "lstm" else h, cell.bias_ih, cell.bias_hh)[:-1]
+
+    def plain(x, h, c):
+        return cell(x, (h, c)) if kind == "lstm" else (cell(x, h),)
+
+    def with_gradients(step, *given):
+        given = [it.detach().requires_grad_() for it in given]
+        outputs = step(*given)
+        sources = [*given[: 3 if kind == "lstm" else 2], *cell.parameters()]
+        gradients = torch.autograd.grad(sum(it.sin().sum() for it in outputs), sources)
+        return [it.detach() for it in (*outputs, *gradients)]
+
+    compiled = hostjit.jit(lambda *given: with_gradients(fused, *given))
+    torch.testing.assert_close(compiled(x, h, c), with_gradients(plain, x, h, c))

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "jit/gpu/attention/share.hpp"
+#include "runtime/cuda/abi.hpp"
 
 namespace hostjit::jit::gpu {
 namespace {
@@ -16,87 +17,96 @@ using ir::Size;
 // Up to this many queries, a tile would be mostly idle, and too few blocks would walk all the keys.
 constexpr std::int64_t few_queries = 8;
 
+constexpr std::int64_t least_keys_of_part = 256;
+constexpr std::int64_t most_parts = 32;
+// Two for each multiprocessor of a large device.
+constexpr std::int64_t device_blocks = 256;
+
 constexpr std::uint64_t least_columns = 32;
 constexpr std::uint64_t usual_columns = 64;
 constexpr std::uint64_t most_columns = 128;
+static_assert(device_blocks * (most_columns + 2) * sizeof(double) <= runtime::cuda::scratch_bytes);
 
 std::int64_t choose_columns(Size width) {
   const auto known = static_cast<std::uint64_t>(width.constant().value_or(usual_columns));
   return static_cast<std::int64_t>(std::bit_ceil(std::clamp(known, least_columns, most_columns)));
 }
 
-// Constants become part of the code, and other sizes become words.
-class Words {
- public:
-  void add(Size size) {
-    if (const auto known = size.constant()) {
-      key += fmt::format(" {}", *known);
-    } else {
-      key += fmt::format(" w{}", slot(size));
-    }
-  }
-
-  void add(const kernel::Attention::Matrices& matrices) {
-    if (matrices.tensor != nullptr) {
-      key += fmt::format("; {} w{}", name_of(matrices.tensor->type.dtype), slot(matrices.tensor));
-      add(matrices.row_stride);
-      add(matrices.column_stride);
-      std::ranges::for_each(matrices.batch_strides, [&](Size stride) { add(stride); });
-    }
-  }
-
-  std::vector<kernel::Argument> arguments;
-  std::string key;
-
- private:
-  std::size_t slot(const kernel::Argument& argument) {
-    const auto position = std::ranges::find(arguments, argument) - arguments.begin();
-    if (position == std::ssize(arguments)) {
-      arguments.push_back(argument);
-    }
-    return static_cast<std::size_t>(position);
-  }
-};
-
-AttentionPlan plan_for(const kernel::Attention& operation, const Schedule& schedule) {
+std::vector<Size> grid_of(const kernel::Attention& operation, const Schedule& schedule) {
   const std::int64_t columns = choose_columns(operation.width);
   std::vector<Size> grid = operation.batch;
   grid.push_back(ir::floor_div(operation.query_count + (schedule.queries - 1), schedule.queries));
   grid.push_back(ir::floor_div(operation.width + (columns - 1), columns));
-  const Size blocks = ir::product(grid);
+  return grid;
+}
 
+// `parts`, if it is given, is how many blocks share the keys of a query.
+WrittenKernel kernel_for(const kernel::Attention& operation, const Schedule& schedule, Size blocks,
+                         std::optional<Size> parts = {}) {
+  const attention::Layout layout{operation, {}, grid_of(operation, schedule), schedule.queries,
+                                 choose_columns(operation.width), parts};
   Words words;
-  for (const Size size :
-       {blocks, operation.query_count, operation.key_count, operation.depth, operation.width}) {
-    words.add(size);
-  }
-  std::ranges::for_each(grid, [&](Size size) { words.add(size); });
-  for (const auto* matrices : {&operation.queries, &operation.keys, &operation.values,
-                               &operation.mask, &operation.result}) {
-    words.add(*matrices);
+  words.add(std::array{blocks, operation.query_count, operation.key_count, operation.depth,
+                       operation.width, parts.value_or(0)});
+  words.add(layout.grid);
+  for (const auto* each : {&operation.queries, &operation.keys, &operation.values, &operation.mask, &operation.result}) {
+    words.add(each->tensor);
+    words.add(std::array{each->row_stride, each->column_stride});
+    words.add(each->batch_strides);
   }
   const std::string scale = operation.scale ? fmt::format("{:a}", *operation.scale) : "";
-  const attention::Layout layout{operation, words.arguments, grid, schedule.queries, columns};
-  return {{{}, {}, {{0, words.arguments, blocks, schedule.threads}}},
-          fmt::format("{} {} {}{}", schedule.name, operation.causal, scale, words.key),
-          schedule.name,
-          [layout, blocks, emit = schedule.emit](Thread& thread) {
-            thread.for_each_block(layout.value_of(thread, blocks), [&](llvm::Value* block) {
-              emit(attention::Share(thread, layout, block));
-            });
-          }};
+  return {.summary = schedule.name,
+          .settings = fmt::format("{} {}", operation.causal, scale),
+          .words = words,
+          .blocks = blocks,
+          .threads = schedule.threads,
+          .role = Role::none,
+          .emit = [layout, emit = schedule.emit](Thread& thread, const Words& given, llvm::Value* block) {
+            attention::Layout whole = layout;
+            whole.words = given;
+            emit(thread, whole, block);
+          },
+          .uses_scratch = parts.has_value()};
+}
+
+// Few queries leave most of the device idle, however many keys they have.
+std::optional<WrittenPlan> split_plan(const kernel::Attention& operation) {
+  const Size shares = ir::product(grid_of(operation, attention::by_rows));
+  const Size parts = ir::min(ir::floor_div(operation.key_count, least_keys_of_part),
+                             ir::min(ir::floor_div(device_blocks, ir::max(shares, 1)), most_parts));
+  if (ir::provably_at_most(parts, 1)) {
+    return std::nullopt;
+  }
+  const std::int64_t at_once = attention::joining_parts.threads / choose_columns(operation.width);
+  WrittenPlan plan{{.at_most = {{operation.query_count, few_queries}, {2, parts}}},
+                   {kernel_for(operation, attention::by_parts, shares * parts, parts),
+                    kernel_for(operation, attention::joining_parts, ir::floor_div(shares + (at_once - 1), at_once), parts)}};
+  plan.kernels.front().role = Role::head;
+  plan.kernels.back().role = Role::step;
+  return plan;
 }
 
 }  // namespace
 
-std::vector<AttentionPlan> plan_attention(const ir::Operation& operation) {
+std::vector<WrittenPlan> plan_attention(const ir::Operation& operation) {
   const kernel::Attention attention(operation);
-  if (const auto count = attention.query_count.constant()) {
-    return {plan_for(attention, *count <= few_queries ? attention::by_rows : attention::by_tiles)};
+  const auto whole = [&](const Schedule& schedule) {
+    return WrittenPlan{{}, {kernel_for(attention, schedule, ir::product(grid_of(attention, schedule)))}};
+  };
+  std::vector<WrittenPlan> plans;
+  const auto count = attention.query_count.constant();
+  if (count.value_or(0) <= few_queries) {
+    if (std::optional<WrittenPlan> split = split_plan(attention)) {
+      plans.push_back(*std::move(split));
+    }
+    plans.push_back(whole(attention::by_rows));
   }
-  std::vector plans{plan_for(attention, attention::by_rows),
-                    plan_for(attention, attention::by_tiles)};
-  plans.front().plan.at_most.emplace_back(attention.query_count, few_queries);
+  if (!count) {
+    plans.back().conditions.at_most.emplace_back(attention.query_count, few_queries);
+  }
+  if (!count || *count > few_queries) {
+    plans.push_back(whole(attention::by_tiles));
+  }
   return plans;
 }
 

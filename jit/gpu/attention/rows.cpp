@@ -4,6 +4,7 @@
 
 #include "jit/gpu/attention/share.hpp"
 #include "kernel/gpu_schedule.hpp"
+#include "runtime/cuda/abi.hpp"
 
 namespace hostjit::jit::gpu::attention {
 namespace {
@@ -13,10 +14,16 @@ using llvm::Value;
 
 constexpr int warps = 16;
 
+// Where a part leaves its sums, then its total, then its greatest score.
+Value* partial(const Share& share, Value* block, Value* position) {
+  Value* scratch = share.thread.address(share.layout.words.arguments.size());
+  return share.shared_at(scratch, share.builder.CreateAdd(share.offset(block, share.layout.columns + 2), position));
+}
+
 class Rows {
  public:
-  explicit Rows(const Share& share)
-      : share_(share),
+  Rows(const Share& share, Value* block, Value* parts)
+      : share_(share), block_(block), parts_(parts),
         thread_(share.thread),
         builder_(share.builder),
         keys_at_once_(share.arithmetic == DType::f64 ? 4 : 8),
@@ -28,8 +35,10 @@ class Rows {
         softmax_(share, share.layout.columns / warp_size) {}
 
   void emit() {
+    Value* stride = thread_.index(std::int64_t{warps} * keys_at_once_);
     Value* start = thread_.to_index(share_.offset(warp_, keys_at_once_));
-    thread_.loop(start, share_.keys_seen, thread_.index(std::int64_t{warps} * keys_at_once_),
+    start = builder_.CreateAdd(start, builder_.CreateMul(builder_.CreateURem(block_, parts_), stride));
+    thread_.loop(start, share_.keys_seen, builder_.CreateMul(stride, parts_),
                  [&](Value* first_key) { take_keys(first_key); });
     combine_warps();
   }
@@ -117,11 +126,21 @@ class Rows {
         sum = sum + share_.load(at(builder_.getInt32(warp), member_));
         total = total + share_.load(at(builder_.getInt32(warp), total_place));
       }
-      share_.result().write(share_.arithmetic, query_, member_, mean(sum, total));
+      if (!share_.layout.parts) {
+        share_.result().write(share_.arithmetic, query_, member_, mean(sum, total));
+        return;
+      }
+      share_.store(partial(share_, block_, member_), sum);
+      thread_.when(builder_.CreateIsNull(member_), [&] {
+        share_.store(partial(share_, block_, total_place), total);
+        share_.store(partial(share_, block_, greatest_place), softmax_.greatest());
+      });
     });
   }
 
   const Share& share_;
+  Value* block_;
+  Value* parts_;
   Thread& thread_;
   llvm::IRBuilder<>& builder_;
   unsigned keys_at_once_;
@@ -133,9 +152,43 @@ class Rows {
   Softmax softmax_;
 };
 
+void emit_rows(Thread& thread, const Layout& layout, Value* block) {
+  Value* parts = layout.words.value_of(thread, layout.parts.value_or(1));
+  const Share share(thread, layout, thread.builder.CreateUDiv(block, parts));
+  Rows(share, block, parts).emit();
+}
+
+// A thread for each element of the result.
+void join_parts(Thread& thread, const Layout& layout, Value* block) {
+  llvm::IRBuilder<>& builder = thread.builder;
+  Value* item = builder.CreateAdd(builder.CreateMul(block, thread.index(std::int64_t{warps} * warp_size)), thread.thread_index());
+  Value* number = builder.CreateUDiv(item, thread.index(layout.columns));
+  Value* shares = thread.index(1);
+  for (Value* extent : layout.words.values_of(thread, layout.grid)) {
+    shares = multiply_indices(builder, shares, extent);
+  }
+  thread.when(builder.CreateICmpULT(number, shares), [&] {
+    const Share share(thread, layout, number);
+    const Softmax softmax(share, 2);
+    Value* column = share.offset(builder.CreateURem(item, thread.index(layout.columns)), 1);
+    Value* parts = layout.words.value_of(thread, layout.parts.value_or(1));
+    Value* first = builder.CreateMul(number, parts);
+    thread.loop(first, builder.CreateAdd(first, parts), thread.index(1), [&](Value* part) {
+      Value* total_place = builder.getInt32(static_cast<std::uint32_t>(layout.columns));
+      const Real greatest = share.load(partial(share, part, share.offset(total_place, 1, 1)));
+      const Real weight = exp(greatest - softmax.raise_to(greater_of(softmax.greatest(), greatest)));
+      softmax.add(0, weight, share.load(partial(share, part, column)));
+      softmax.add(1, weight, share.load(partial(share, part, total_place)));
+    });
+    share.result().write(share.arithmetic, builder.getInt32(0), column, mean(softmax.sum(0), softmax.sum(1)));
+  });
+}
+
 }  // namespace
 
-constexpr Schedule by_rows{"attention_rows", warps * warp_size, 1,
-                           [](const Share& share) { Rows(share).emit(); }};
+static_assert(warps * warp_size == runtime::cuda::chain_threads);
+constexpr Schedule by_rows{"attention_rows", warps * warp_size, 1, emit_rows};
+constexpr Schedule by_parts{"attention_parts", warps * warp_size, 1, emit_rows};
+constexpr Schedule joining_parts{"attention_join", warps * warp_size, 1, join_parts};
 
 }  // namespace hostjit::jit::gpu::attention

@@ -29,18 +29,6 @@ Value* as_limit(llvm::IRBuilder<>& builder, Value* index) {
 
 }  // namespace
 
-Value* Layout::value_of(Thread& thread, const kernel::Argument& argument) const {
-  const auto* size = std::get_if<ir::Size>(&argument);
-  if (const auto known = size != nullptr ? size->constant() : std::nullopt) {
-    return thread.index(*known);
-  }
-  const auto slot = static_cast<std::size_t>(std::ranges::find(words, argument) - words.begin());
-  if (slot == words.size()) {
-    throw std::logic_error("attention's kernel uses what is not among its words");
-  }
-  return size != nullptr ? thread.word(slot) : thread.address(slot);
-}
-
 Window::Window(Thread& thread, DType dtype, Value* address, const Carried& extents,
                const Carried& strides)
     : thread_(&thread), dtype_(dtype), address_(address), extents_(extents), strides_(strides) {}
@@ -124,7 +112,7 @@ Window Share::window(const kernel::Attention::Matrices& matrices, ir::Size rows,
   }
   const DType dtype = matrices.tensor->type.dtype;
   Value* address = builder.CreateGEP(memory_type(builder.getContext(), dtype),
-                                     layout.value_of(thread, matrices.tensor), start);
+                                     layout.words.value_of(thread, matrices.tensor), start);
   return {thread,
           dtype,
           address,

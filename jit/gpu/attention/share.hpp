@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "jit/common/math/real.hpp"
-#include "jit/gpu/thread.hpp"
+#include "jit/gpu/written.hpp"
 #include "kernel/attention.hpp"
 #include "kernel/kernel.hpp"
 
@@ -15,12 +15,11 @@ using math::Real;
 
 struct Layout {
   kernel::Attention operation;
-  std::vector<kernel::Argument> words;
+  Words words;
   std::vector<ir::Size> grid;  // the batch, the groups of queries, and the groups of columns
   std::int64_t queries;        // of a block
   std::int64_t columns;        // of the result, for a block; a multiple of the warp's size
-
-  llvm::Value* value_of(Thread& thread, const kernel::Argument& argument) const;
+  std::optional<ir::Size> parts;  // so many blocks share the keys
 };
 
 // Some rows and columns of a matrix in device memory. Offsets within it are `i32`.
@@ -89,7 +88,7 @@ class Share {
   llvm::Value* keys_seen = nullptr;  // by any of the queries
 
  private:
-  llvm::Value* size(ir::Size size) const { return layout.value_of(thread, size); }
+  llvm::Value* size(ir::Size size) const { return layout.words.value_of(thread, size); }
   Window window(const kernel::Attention::Matrices& matrices, ir::Size rows, ir::Size columns) const;
 
   Carried batch_;
@@ -128,10 +127,13 @@ struct Schedule {
   const char* name;
   int threads;
   std::int64_t queries;  // of a block
-  void (*emit)(const Share&);
+  void (*emit)(Thread&, const Layout&, llvm::Value* block);
 };
 
 extern const Schedule by_rows;
+// As `by_rows`, but each block leaves its softmax in the scratch, for `joining_parts`.
+extern const Schedule by_parts;
+extern const Schedule joining_parts;
 extern const Schedule by_tiles;
 
 }  // namespace hostjit::jit::gpu::attention

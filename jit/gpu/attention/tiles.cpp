@@ -230,6 +230,6 @@ class Tiles {
 }  // namespace
 
 constexpr Schedule by_tiles{"attention_tiles", threads, block_queries,
-                            [](const Share& share) { Tiles(share).emit(); }};
+                            [](Thread& thread, const Layout& layout, Value* block) { const Share share(thread, layout, block); Tiles(share).emit(); }};
 
 }  // namespace hostjit::jit::gpu::attention

@@ -20,6 +20,8 @@ from hostjit._generation.program import Sizes
 from hostjit._generation.settings import Settings, as_array, check_ids, integers
 
 FORMAT = "hostjit.from_transformers"
+# On a GPU, the host looks for the end of a text once in so many tokens.
+_LOOKAHEAD = 8
 _VERSION = 1
 
 
@@ -88,6 +90,7 @@ class LanguageModel:
         self._off = {
             name: zeros.get(type, np.empty(0, np.int64)) for name, type in function._parameters()
         }
+        self._off["lookahead"] = 0 if device == "cpu" else _LOOKAHEAD
 
     @classmethod
     def _load(cls, saved: _native.Saved, options: _native.Options) -> "LanguageModel":

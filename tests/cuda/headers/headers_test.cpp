@@ -122,6 +122,7 @@ static_assert(
 static_assert(matches<decltype(Cublas::heuristic), decltype(&cublasLtMatmulAlgoGetHeuristic)>);
 static_assert(matches<decltype(Cublas::matmul), decltype(&cublasLtMatmul)>);
 
+static_assert(error_capture_invalidated == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 static_assert(error_not_ready == CUDA_ERROR_NOT_READY);
 static_assert(attribute_capability_major == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(attribute_capability_minor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

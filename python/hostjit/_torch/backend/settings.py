@@ -24,6 +24,7 @@ class Settings:
     memory_limit: int | None = None
     graphs: bool = True
     checked: bool = False
+    thin_rows: int = _native.Options().cuda.thin_rows
     rank_timeout: float = 60
     precision: tuple[_precision.Rule, ...] = ()
 
@@ -47,7 +48,7 @@ class Settings:
         # Dynamo compiles again when this changes.
         tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         limits = self.threads, self.memory_limit, dict(self.precision)
-        switches = {"graphs": self.graphs, "checked": self.checked, "tf32": tf32}
+        switches = {"graphs": self.graphs, "checked": self.checked, "thin_rows": self.thin_rows, "tf32": tf32}
         return _options.native_options(
             device, self.engine, "auto", *limits, rank_timeout=self.rank_timeout, **switches
         )

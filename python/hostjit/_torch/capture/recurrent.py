@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hostjit._torch import _loops, cells, compat
+from hostjit import _loops
+from hostjit._torch import cells, compat
 
 torch.library.define(
     "hostjit::recurrence",

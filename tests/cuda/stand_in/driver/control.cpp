@@ -17,6 +17,7 @@ bool assign(Settings& settings, std::string_view name, std::int64_t value) {
       {"patience", &Settings::patience},     {"reuse", &Settings::reuse},
       {"heuristic", &Settings::heuristic},   {"drop_barrier", &Settings::drop_barrier},
       {"drop_wait", &Settings::drop_wait},   {"drop_synchronize", &Settings::drop_synchronize},
+      {"spoil_captures", &Settings::spoil_captures},
       {"quiet", &Settings::quiet},
   };
   for (const auto& [known, member] : members) {

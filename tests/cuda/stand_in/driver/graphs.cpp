@@ -45,6 +45,10 @@ Handle end_capture(Stream& origin) {
   }
   require(capture->mode == CaptureMode::relaxed || capture->thread == std::this_thread::get_id(),
           "the capture began on another thread", Status::capture_wrong_thread);
+  if (std::int64_t& left = machine().settings.spoil_captures; left > 0) {
+    --left;
+    capture->is_invalid = true;
+  }
   const bool is_joined = leads_all(*capture->graph, origin.end.nodes);
   for (Stream* stream : std::exchange(capture->streams, {})) {
     stream->end = {.task = stream->end.task};

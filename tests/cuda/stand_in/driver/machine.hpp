@@ -171,6 +171,7 @@ struct Settings {
   std::int64_t drop_barrier = 0;
   std::int64_t drop_wait = 0;
   std::int64_t drop_synchronize = 0;
+  std::int64_t spoil_captures = 0;
   std::int64_t quiet = 0;
 };
 

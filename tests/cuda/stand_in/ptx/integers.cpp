@@ -124,6 +124,15 @@ void permute_bytes(Step step) {
   step.set(result);
 }
 
+void dot_of_bytes(Step step) {
+  const Type byte{step.instruction.type.kind, 8};
+  Word sum = step.raw(3);
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += byte.extend(step.raw(1) >> shift) * byte.extend(step.raw(2) >> shift);
+  }
+  step.set(sum);
+}
+
 void look_up_bits(Step step) {
   Word result = 0;
   for (int row = 0; row < 8; ++row) {
@@ -201,6 +210,7 @@ constexpr Row rows[] = {
     {"brev", 2, reverse_bits},
     {"bfe", 4, extract_field},
     {"bfi", 5, insert_field},
+    {"dp4a", 4, dot_of_bytes},
     {"prmt", 4, permute_bytes},
     {"szext.wrap", 3, extend_field<true>},
     {"szext.clamp", 3, extend_field<false>},

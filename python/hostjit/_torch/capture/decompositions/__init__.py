@@ -8,6 +8,7 @@ import functools
 from hostjit._torch import compat
 from hostjit._torch.capture.decompositions import (
     aggregates,
+    cells,
     encoders,
     functions,
     gradients,
@@ -21,6 +22,7 @@ from hostjit._torch.importer.conversions import CONVERSIONS
 __all__ = [
     "after_autograd",
     "aggregates",
+    "cells",
     "encoders",
     "functions",
     "gradients",
