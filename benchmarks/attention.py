@@ -47,7 +47,11 @@ def compare(shape: tuple[int, int, int, int, str], dtype: str, threads: int) -> 
         APART.format(scale=width**-0.5, scores=scores),
     )
     fused, apart = (
-        hostjit.compile(PROGRAM.format(dtype=dtype, width=width, body=body), threads=threads, skip_passes=["recognize-layers"])
+        hostjit.compile(
+            PROGRAM.format(dtype=dtype, width=width, body=body),
+            threads=threads,
+            skip_passes=["recognize-layers"],
+        )
         for body in bodies
     )
     kind = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[dtype]

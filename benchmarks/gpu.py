@@ -9,21 +9,29 @@ import collections
 import fcntl
 import itertools
 import os
-import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-import hostjit
 import gpu_kernels
 import gpu_loops
+import hostjit
 import workloads
-from gpu_timing import Contender, OutOfTime, captured, check, print_heading, print_row, until, waiting
+from gpu_timing import (
+    Contender,
+    OutOfTime,
+    captured,
+    check,
+    print_heading,
+    print_row,
+    until,
+    waiting,
+)
 from timing import seconds_a_call
 
 OURS = ["from_torch", "all by cuBLAS", "hostjit backend"]
@@ -122,7 +130,9 @@ PARTS = {
 @torch.no_grad()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=[*workloads.WORKLOADS, "minilm_16_f16", "minilm_128_f16", *PARTS])
+    parser.add_argument(
+        "name", choices=[*workloads.WORKLOADS, "minilm_16_f16", "minilm_128_f16", *PARTS]
+    )
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda", help="cpu only rehearses this code"
     )

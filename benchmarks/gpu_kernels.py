@@ -31,19 +31,32 @@ def matmuls(device: str, be_alone: Callable[[], None]) -> None:
         layers = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(LAYERS)))
         for layer in layers:
             layer.weight.normal_(0, width**-0.5)
-        layers, x = layers.to(device, dtype), torch.randn(ROWS[-1], width, dtype=dtype, device=device)
+        layers, x = (
+            layers.to(device, dtype),
+            torch.randn(ROWS[-1], width, dtype=dtype, device=device),
+        )
         precision, sizes = form if "int" in form else "exact", ({0: torch.export.Dim("rows")},)
-        ours = hostjit.from_torch(layers, (x,), None, sizes, precision=precision, thin_rows=ROWS[-1])
+        ours = hostjit.from_torch(
+            layers, (x,), None, sizes, precision=precision, thin_rows=ROWS[-1]
+        )
         theirs = hostjit.from_torch(layers, (x,), None, sizes, thin_rows=0)
         check(ours, (x[:5],), layers(x[:5]), {"f32": 1e-4, "int4": 0.8}.get(form, 0.1))
         trials.append((f"{width} x {width}, {form}", width**2 * FORMS[form], x, ours, theirs))
 
     be_alone()
     rate = copy_rate(device)
-    print_heading("matmul: µs, ours / cuBLAS", *(f"{it} rows" for it in ROWS), "one row, of a copy's GB/s", "ours leads up to")
+    print_heading(
+        "matmul: µs, ours / cuBLAS",
+        *(f"{it} rows" for it in ROWS),
+        "one row, of a copy's GB/s",
+        "ours leads up to",
+    )
     for label, size, x, *contenders in trials:
         calls = [waiting(it, device, 4) for it in contenders]
-        times = [[it / 4 / LAYERS for it in seconds_a_call(calls, (x[:rows],), rounds=3)] for rows in ROWS]
+        times = [
+            [it / 4 / LAYERS for it in seconds_a_call(calls, (x[:rows],), rounds=3)]
+            for rows in ROWS
+        ]
         leads = [rows for rows, (ours, theirs) in zip(ROWS, times, strict=True) if ours <= theirs]
         cells = [f"{1e6 * ours:.1f} / {1e6 * theirs:.1f}" for ours, theirs in times]
         print_row(label, *cells, f"{size / times[0][0] / rate:.0%}", max(leads, default=0))
@@ -56,15 +69,29 @@ def attention(device: str, be_alone: Callable[[], None]) -> None:
         return q
 
     trials = []
-    for heads, keys in itertools.product((8, 32), (256, 4096, 32768) if device == "cuda" else (16,)):
-        args = tuple(torch.randn(1, heads, it, 128, dtype=torch.float16, device=device) for it in (1, keys, keys))
+    for heads, keys in itertools.product(
+        (8, 32), (256, 4096, 32768) if device == "cuda" else (16,)
+    ):
+        args = tuple(
+            torch.randn(1, heads, it, 128, dtype=torch.float16, device=device)
+            for it in (1, keys, keys)
+        )
         ours = hostjit.from_torch(workloads.Function(repeated), args)
         check(ours, args, repeated(*args), 5e-2)
         trials.append((f"{heads} heads, {keys} keys", args, ours, captured(repeated, args, device)))
 
     be_alone()
     rate = copy_rate(device)
-    print_heading("attention of one query, f16", "hostjit µs", "PyTorch's, in a graph µs", "of a copy's GB/s")
+    print_heading(
+        "attention of one query, f16", "hostjit µs", "PyTorch's, in a graph µs", "of a copy's GB/s"
+    )
     for label, args, *contenders in trials:
-        times = [it / LAYERS for it in seconds_a_call([waiting(it, device) for it in contenders], args, rounds=5)]
-        print_row(label, *(f"{1e6 * it:.1f}" for it in times), f"{2 * args[1].nbytes / times[0] / rate:.0%}")
+        times = [
+            it / LAYERS
+            for it in seconds_a_call([waiting(it, device) for it in contenders], args, rounds=5)
+        ]
+        print_row(
+            label,
+            *(f"{1e6 * it:.1f}" for it in times),
+            f"{2 * args[1].nbytes / times[0] / rate:.0%}",
+        )

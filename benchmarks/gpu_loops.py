@@ -19,7 +19,13 @@ SKIPPED = 77
 TOKENS = 64
 
 
-def race(title: str, makers: dict[str, Callable], device: str, be_alone: Callable[[], None], count: int = 1) -> None:
+def race(
+    title: str,
+    makers: dict[str, Callable],
+    device: str,
+    be_alone: Callable[[], None],
+    count: int = 1,
+) -> None:
     """One that fails is left out. If it is one of hostjit's, so does the whole."""
     ready = {}
     for label, make in makers.items():
@@ -46,20 +52,34 @@ def tokens(device: str, be_alone: Callable[[], None]) -> None:
         sys.exit(SKIPPED)
     import transformers
 
-    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+    sizes = {
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    }
     config = transformers.LlamaConfig(
-        **sizes, vocab_size=49152 if device == "cuda" else 99, num_hidden_layers=30 if device == "cuda" else 1
+        **sizes,
+        vocab_size=49152 if device == "cuda" else 99,
+        num_hidden_layers=30 if device == "cuda" else 1,
     )
     model = transformers.LlamaForCausalLM(config).to(device, torch.float16).eval()
-    ids, settings = torch.randint(99, (1, 8), device=device), {"max_new_tokens": TOKENS, "min_new_tokens": TOKENS}
+    ids, settings = (
+        torch.randint(99, (1, 8), device=device),
+        {"max_new_tokens": TOKENS, "min_new_tokens": TOKENS},
+    )
 
     def ours(**options: object) -> Callable:
-        return partial(hostjit.from_transformers(model, device=device, **options).generate, ids, **settings)
+        return partial(
+            hostjit.from_transformers(model, device=device, **options).generate, ids, **settings
+        )
 
     makers = {
         "eager": lambda: partial(model.generate, ids, **settings),
         # On a GPU, Transformers compiles its step so for a static cache.
-        "reduce-overhead": lambda: partial(copy.deepcopy(model).generate, ids, cache_implementation="static", **settings),
+        "reduce-overhead": lambda: partial(
+            copy.deepcopy(model).generate, ids, cache_implementation="static", **settings
+        ),
         "hostjit": ours,
         "hostjit, all by cuBLAS": partial(ours, thin_rows=0),
         "hostjit, int8": partial(ours, precision="int8"),
@@ -84,11 +104,15 @@ def training(device: str, be_alone: Callable[[], None]) -> None:
 
         return run
 
-    compiled = partial(torch.compile, backend="inductor" if device == "cuda" else "eager", mode="reduce-overhead")
+    compiled = partial(
+        torch.compile, backend="inductor" if device == "cuda" else "eager", mode="reduce-overhead"
+    )
     makers = {
         "eager": lambda: partial(step(fused=True), *batch),
         "hostjit.jit": lambda: partial(hostjit.jit(step()), *batch),
-        "CUDA graph": lambda: partial(captured(step(fused=True, capturable=device == "cuda"), batch, device), *batch),
+        "CUDA graph": lambda: partial(
+            captured(step(fused=True, capturable=device == "cuda"), batch, device), *batch
+        ),
         "reduce-overhead": lambda: partial(step(compiled, fused=True), *batch),
     }
     race("a training step of two Transformer layers", makers, device, be_alone)

@@ -21,7 +21,10 @@ COLD = "import sys, time, hostjit; t = time.perf_counter(); hostjit.from_onnx(sy
 def race(*calls: partial) -> list[float]:
     """The least of each, in turns. A turn outlasts the spinning of the others' threads."""
     count = timing.calls_a_round(calls[0], ())
-    turns = [[min(timing.mean_seconds(it, (), count) for _ in range(2)) for it in calls] for _ in range(3)]
+    turns = [
+        [min(timing.mean_seconds(it, (), count) for _ in range(2)) for it in calls]
+        for _ in range(3)
+    ]
     return np.median(turns, 0).tolist()
 
 
@@ -34,9 +37,22 @@ def files(names: list[str], threads: int) -> None:
         options.intra_op_num_threads = threads
         sessions = hostjit.onnx.InferenceSession(path, options), peer(path, threads)
         for length in FILES[name][2:]:
-            ours, theirs = race(*(partial(it.run, None, inputs_of(name, length)) for it in sessions))
-            rows.append([name, str(length), figure(1e3 * ours), figure(1e3 * theirs), f"{theirs / ours:.2f}x", f"{cold:.1f}"])
-    print_table(["ms", "length", "hostjit", "ONNX Runtime", "speed-up", "cold `from_onnx`, s"], rows)
+            ours, theirs = race(
+                *(partial(it.run, None, inputs_of(name, length)) for it in sessions)
+            )
+            rows.append(
+                [
+                    name,
+                    str(length),
+                    figure(1e3 * ours),
+                    figure(1e3 * theirs),
+                    f"{theirs / ours:.2f}x",
+                    f"{cold:.1f}",
+                ]
+            )
+    print_table(
+        ["ms", "length", "hostjit", "ONNX Runtime", "speed-up", "cold `from_onnx`, s"], rows
+    )
 
 
 def torch_twin(names: list[str], threads: int) -> None:
@@ -46,12 +62,16 @@ def torch_twin(names: list[str], threads: int) -> None:
     def tensors(length: int) -> dict[str, torch.Tensor]:
         return {name: torch.tensor(it) for name, it in inputs_of("minilm", length).items()}
 
-    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False).eval()
+    model = transformers.AutoModel.from_pretrained(
+        "sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False
+    ).eval()
     sizes = {it: {1: torch.export.Dim.AUTO} for it in tensors(9)}
     traced = hostjit.from_torch(model, (), tensors(9), sizes, threads=threads)
     read = hostjit.from_onnx(path_of("minilm"), threads=threads)
     for length in FILES["minilm"][2:]:
-        ours, twin = race(partial(read, **inputs_of("minilm", length)), partial(traced, **tensors(length)))
+        ours, twin = race(
+            partial(read, **inputs_of("minilm", length)), partial(traced, **tensors(length))
+        )
         print(f"MiniLM's file at {length} tokens takes {ours / twin:.2f}x the time of from_torch")
 
 

@@ -41,7 +41,11 @@ def inputs_of(name: str, length: int) -> dict[str, np.ndarray]:
     if name == "piper":
         # Without noise, so that a run repeats.
         scales = np.array([0, 1, 0], "f4")
-        return {"input": random.integers(3, 60, (1, length)), "input_lengths": np.array([length]), "scales": scales}
+        return {
+            "input": random.integers(3, 60, (1, length)),
+            "input_lengths": np.array([length]),
+            "scales": scales,
+        }
     ids = np.pad(random.integers(43, 69, (1, length - 2)), ((0, 0), (1, 1)))
     return {"input_ids": ids, "style": noise(1, 256), "speed": np.ones(1, "f4")}
 

@@ -1,6 +1,6 @@
 """Speaks a sentence into a WAV file, with a Piper voice running on hostjit. It needs no PyTorch:
 
-    pip install 'hostjit[onnx]' piper-tts huggingface_hub
+pip install 'hostjit[onnx]' piper-tts huggingface_hub
 """
 
 import argparse
@@ -23,7 +23,9 @@ def main() -> None:
     options = parser.parse_args()
 
     onnxruntime.InferenceSession = hostjit.onnx.InferenceSession
-    model, settings = (hf_hub_download("rhasspy/piper-voices", it) for it in (VOICE, f"{VOICE}.json"))
+    model, settings = (
+        hf_hub_download("rhasspy/piper-voices", it) for it in (VOICE, f"{VOICE}.json")
+    )
     voice = PiperVoice.load(model, settings)
     start = time.perf_counter()
     with wave.open(options.output, "wb") as file:

@@ -74,8 +74,11 @@ Code::Code(const ir::Function& function, AllocaLowering alloca_lowering, int gpu
   timer.lap("emit LLVM IR");
   PanelMemory memory;
   for (const auto& [weight, dim] : std::exchange(interface_.constants, {})) {
-    const std::optional<Tensor> resident = gpu_architecture != 0 ? weight->resident() : std::nullopt;
-    interface_.weights.push_back(resident ? *resident : dim ? weight->packed(*dim, memory) : weight->dense());
+    const std::optional<Tensor> resident =
+        gpu_architecture != 0 ? weight->resident() : std::nullopt;
+    interface_.weights.push_back(resident ? *resident
+                                 : dim    ? weight->packed(*dim, memory)
+                                          : weight->dense());
   }
   timer.lap("pack weights");
   for (const std::string& object : make_objects(modules.host, modules.host_effort, modules.kernels,

@@ -22,7 +22,8 @@ class Weight;
 // shares the tensors, which last for as long as anything uses them.
 class HOSTJIT_API Weights {
  public:
-  // These replace a tensor of that name for programs that are parsed later. `add` copies. A tensor on a GPU, whose writers must have finished, stays there.
+  // These replace a tensor of that name for programs that are parsed later. `add` copies. A tensor
+  // on a GPU, whose writers must have finished, stays there.
   void add(const std::string& name, const Tensor& tensor);
   void share(const std::string& name, const Weights& other, std::string_view other_name);
 

@@ -24,9 +24,11 @@ Value* is_last_to_finish(Thread& thread) {
   thread.barrier(Thread::Scope::block);
   thread.when(builder.CreateIsNull(thread.thread_index()), [&] {
     builder.CreateFence(llvm::AtomicOrdering::AcquireRelease, thread.device_scope());
-    Value* earlier = builder.CreateAtomicRMW(llvm::AtomicRMWInst::Add, thread.address(0), thread.index(1), llvm::Align(4),
-                                             llvm::AtomicOrdering::Monotonic, thread.device_scope());
-    Value* later = builder.CreateSub(thread.grid_size(), builder.CreateAdd(earlier, thread.index(1)));
+    Value* earlier = builder.CreateAtomicRMW(
+        llvm::AtomicRMWInst::Add, thread.address(0), thread.index(1), llvm::Align(4),
+        llvm::AtomicOrdering::Monotonic, thread.device_scope());
+    Value* later =
+        builder.CreateSub(thread.grid_size(), builder.CreateAdd(earlier, thread.index(1)));
     builder.CreateStore(later, flag);
     thread.when(builder.CreateIsNull(later), [&] {
       builder.CreateFence(llvm::AtomicOrdering::AcquireRelease, thread.device_scope());
@@ -87,7 +89,9 @@ std::size_t Chains::emit() {
   Thread thread(module_, name, {words_, runtime::cuda::chain_threads, false, false});
   llvm::IRBuilder<>& builder = thread.builder;
   std::vector<llvm::CallInst*> calls;
-  const auto blocks_of = [&](std::size_t entry) { return thread.to_index(thread.word(table_[entry].place)); };
+  const auto blocks_of = [&](std::size_t entry) {
+    return thread.to_index(thread.word(table_[entry].place));
+  };
   const auto call = [&](std::size_t entry, const Link& link, Value* block) {
     Carried arguments{block, blocks_of(entry)};
     for (std::size_t word = 1; word <= table_[entry].words; ++word) {

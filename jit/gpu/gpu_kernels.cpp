@@ -11,11 +11,11 @@
 #include "jit/gpu/attention/plans.hpp"
 #include "jit/gpu/chains.hpp"
 #include "jit/gpu/lane0.hpp"
-#include "jit/gpu/quantized_rows.hpp"
-#include "jit/gpu/thin_matmul.hpp"
 #include "jit/gpu/pointwise.hpp"
+#include "jit/gpu/quantized_rows.hpp"
 #include "jit/gpu/rows.hpp"
 #include "jit/gpu/target.hpp"
+#include "jit/gpu/thin_matmul.hpp"
 #include "jit/objects.hpp"
 #include "kernel/signature.hpp"
 #include "runtime/cuda/abi.hpp"
@@ -65,7 +65,8 @@ class GpuKernels::State {
     if (operation.opcode == ir::Opcode::quantized_linear) {
       return add_written(function, operation, gpu::plan_thin_matmul(operation, {}));
     }
-    if (operation.opcode == ir::Opcode::quantize || operation.opcode == ir::Opcode::quantized_lookup) {
+    if (operation.opcode == ir::Opcode::quantize ||
+        operation.opcode == ir::Opcode::quantized_lookup) {
       return add_written(function, operation, {gpu::plan_quantized_rows(operation)});
     }
     if (operation.opcode == ir::Opcode::lane0) {
@@ -77,8 +78,7 @@ class GpuKernels::State {
     }
     const kernel::Signature signature(kernel);
     std::vector<GpuPlan> plans;
-    for (const kernel::GpuOption& option :
-         kernel::schedule_for_gpu(kernel, cuda::scratch_bytes)) {
+    for (const kernel::GpuOption& option : kernel::schedule_for_gpu(kernel, cuda::scratch_bytes)) {
       const GpuSchedule& schedule = option.schedule;
       GpuPlan& plan =
           plans.emplace_back(GpuPlan{option.conditions.aligned, option.conditions.at_most, {}});
@@ -90,14 +90,15 @@ class GpuKernels::State {
         // Tiles and the parts of a row count on the size of their blocks.
         const bool is_step = !option.is_rare && option.launches.size() == 1 &&
                              schedule.kind != GpuSchedule::Kind::tiles;
-        find_or_emit(function, operation, launch,
-                     {schedule.key() + signature.key(), kernel::summarize(kernel) + suffix(schedule),
-                      schedule.threads, schedule.wide, is_step ? gpu::Role::step : gpu::Role::none},
-                     [&](gpu::Thread& thread) {
-                       GpuSchedule own = schedule;
-                       own.threads = thread.is_link() ? int{cuda::chain_threads} : own.threads;
-                       emit_scheduled(thread, kernel, own, signature);
-                     });
+        find_or_emit(
+            function, operation, launch,
+            {schedule.key() + signature.key(), kernel::summarize(kernel) + suffix(schedule),
+             schedule.threads, schedule.wide, is_step ? gpu::Role::step : gpu::Role::none},
+            [&](gpu::Thread& thread) {
+              GpuSchedule own = schedule;
+              own.threads = thread.is_link() ? int{cuda::chain_threads} : own.threads;
+              emit_scheduled(thread, kernel, own, signature);
+            });
       }
     }
     return plans;
@@ -109,13 +110,15 @@ class GpuKernels::State {
     for (const auto& [conditions, kernels] : written) {
       GpuPlan& plan = plans.emplace_back(conditions);
       for (const gpu::WrittenKernel& each : kernels) {
-        GpuLaunch& launch = plan.launches.emplace_back(
-            GpuLaunch{0, each.words.arguments, each.blocks, each.threads, each.uses_scratch, each.may_fail});
+        GpuLaunch& launch = plan.launches.emplace_back(GpuLaunch{
+            0, each.words.arguments, each.blocks, each.threads, each.uses_scratch, each.may_fail});
         find_or_emit(function, operation, launch,
-                     {each.summary + each.settings + each.words.key, each.summary, each.threads, true, each.role},
+                     {each.summary + each.settings + each.words.key, each.summary, each.threads,
+                      true, each.role},
                      [&](gpu::Thread& thread) {
-                       thread.for_each_block(each.words.value_of(thread, each.blocks),
-                                             [&](llvm::Value* block) { each.emit(thread, each.words, block); });
+                       thread.for_each_block(
+                           each.words.value_of(thread, each.blocks),
+                           [&](llvm::Value* block) { each.emit(thread, each.words, block); });
                      });
       }
     }
@@ -173,13 +176,12 @@ class GpuKernels::State {
                      .may_fail = std::ranges::any_of(
                          kernel.region.steps, [](const auto& step) { return step.may_fail(); })};
     find_or_emit(function, operation, launch,
- {fmt::format("{} {} {}", kernel.has_rows, kernel.warps, text),
-                                  "lane0", launch.threads, false},
-                                 [&](gpu::Thread& thread) {
-                                   gpu::emit_lane0_kernel(thread, kernel);
-                                   regions_ += fmt::format("\n/* kernel{}_lane0 runs\n{}*/\n",
-                                                           launch.kernel, text);
-                                 });
+                 {fmt::format("{} {} {}", kernel.has_rows, kernel.warps, text), "lane0",
+                  launch.threads, false},
+                 [&](gpu::Thread& thread) {
+                   gpu::emit_lane0_kernel(thread, kernel);
+                   regions_ += fmt::format("\n/* kernel{}_lane0 runs\n{}*/\n", launch.kernel, text);
+                 });
     return {{}, {}, {std::move(launch)}};
   }
 
@@ -201,16 +203,20 @@ class GpuKernels::State {
     if (is_new) {
       names_.push_back(fmt::format("kernel{}_{}", names_.size(), description.summary));
       links_.emplace_back();
-      gpu::Thread thread(module_, names_.back(), {words, description.threads, description.wide, launch.may_fail});
+      gpu::Thread thread(module_, names_.back(),
+                         {words, description.threads, description.wide, launch.may_fail});
       emit(thread);
       thread.finish();
       if (const auto lacking = gpu::find_unsupported(*thread.function())) {
-        function.fail(operation.location, fmt::format("this has no GPU lowering: it needs {}", *lacking));
+        function.fail(operation.location,
+                      fmt::format("this has no GPU lowering: it needs {}", *lacking));
       }
     }
     const bool is_head = description.role == gpu::Role::head;
-    launch.may_be_chained = is_head || (description.role == gpu::Role::step &&
-                                        launch.blocks.constant().value_or(0) <= cuda::max_step_blocks * cuda::chain_threads / launch.threads);
+    launch.may_be_chained =
+        is_head || (description.role == gpu::Role::step &&
+                    launch.blocks.constant().value_or(0) <=
+                        cuda::max_step_blocks * cuda::chain_threads / launch.threads);
     if (launch.may_be_chained && links_[launch.kernel].function == nullptr) {
       gpu::Thread thread(module_, names_[launch.kernel] + "_link",
                          {words, cuda::chain_threads, description.wide, launch.may_fail, true});
@@ -249,7 +255,7 @@ class GpuKernels::State {
   gpu::Chains chains_{module_};
   std::vector<std::string> names_;
   std::vector<gpu::Link> links_;  // by kernel
-  std::string regions_;  // the program's lane-0 regions, as comments for the PTX
+  std::string regions_;           // the program's lane-0 regions, as comments for the PTX
   std::unordered_map<std::string, std::size_t> positions_;  // by key
 };
 
@@ -265,7 +271,8 @@ std::vector<GpuPlan> GpuKernels::add(const ir::Function& function, const ir::Ope
   }
 }
 
-std::vector<GpuPlan> GpuKernels::add_matmul(const ir::Function& function, const ir::Operation& matmul,
+std::vector<GpuPlan> GpuKernels::add_matmul(const ir::Function& function,
+                                            const ir::Operation& matmul,
                                             const analysis::Epilogue& epilogue) {
   try {
     return state_->add_written(function, matmul, gpu::plan_thin_matmul(matmul, epilogue));

@@ -59,8 +59,8 @@ class GpuKernels {
   std::vector<GpuPlan> add_matmul(const ir::Function& function, const ir::Operation& matmul,
                                   const analysis::Epilogue& epilogue);
 
-  // To be called for each launch that the host code makes, in the order of the text. Gives its place
-  // in the table.
+  // To be called for each launch that the host code makes, in the order of the text. Gives its
+  // place in the table.
   std::size_t enter(const GpuLaunch& launch);
   // Something else is sure to run before the next launch.
   void interrupt();

@@ -26,7 +26,10 @@ static_assert(columns * warp_size == runtime::cuda::chain_threads);
 
 struct Product {
   Product(const ir::Operation& operation, const analysis::Epilogue& epilogue)
-      : left(operation.operands[0]), right(operation.operands[1]), out(operation.outs[0]), epilogue(epilogue) {
+      : left(operation.operands[0]),
+        right(operation.operands[1]),
+        out(operation.outs[0]),
+        epilogue(epilogue) {
     if (operation.opcode == ir::Opcode::quantized_linear) {
       quantized = ir::layout_of(operation);
     }
@@ -36,7 +39,9 @@ struct Product {
     tiles = ir::floor_div(rows + (height - 1), height);
   }
 
-  std::span<const Size> row_shape() const { return std::span(out->type.shape).first(out->type.shape.size() - 1); }
+  std::span<const Size> row_shape() const {
+    return std::span(out->type.shape).first(out->type.shape.size() - 1);
+  }
   // Whether memory runs along the terms of a column, which a warp then shares.
   bool is_by_terms() const { return !quantized && right->type.strides[0] == 1; }
 
@@ -44,9 +49,10 @@ struct Product {
   std::int64_t vector() const {
     const std::int64_t count = vector_bytes / size_of(right->type.dtype);
     const auto is_whole = [&](Size size) { return ir::floor_div(size, count) * count == size; };
-    const bool fits = left->type.strides.back() == 1 && is_whole(terms) &&
-                      std::ranges::all_of(std::span(left->type.strides).first(row_shape().size()), is_whole) &&
-                      (!is_by_terms() || is_whole(right->type.strides[1]));
+    const bool fits =
+        left->type.strides.back() == 1 && is_whole(terms) &&
+        std::ranges::all_of(std::span(left->type.strides).first(row_shape().size()), is_whole) &&
+        (!is_by_terms() || is_whole(right->type.strides[1]));
     return fits ? count : 1;
   }
 
@@ -89,16 +95,19 @@ class Tile {
     } else {
       Value* column = builder_.CreateURem(member, thread_.index(columns));
       Value* turn = builder_.CreateUDiv(member, thread_.index(columns));
-      product_.quantized ? add_quantized(*product_.quantized, column, turn) : add_floats(column, turn);
+      product_.quantized ? add_quantized(*product_.quantized, column, turn)
+                         : add_floats(column, turn);
       transpose({column, turn}, {warp, lane});
     }
     Value* column = builder_.CreateAdd(times(panel_, columns), warp);
-    Value* stores = builder_.CreateAnd(builder_.CreateIsNull(lane),
-                                       builder_.CreateICmpULT(column, size(product_.out->type.shape.back())));
+    Value* stores =
+        builder_.CreateAnd(builder_.CreateIsNull(lane),
+                           builder_.CreateICmpULT(column, size(product_.out->type.shape.back())));
     for_each_row([&](const Row& row) {
       Value* sum = thread_.read(row.sum);
       for (int distance = warp_size / 2; distance > 0; distance /= 2) {
-        sum = builder_.CreateFAdd(sum, thread_.shuffle(Thread::Shuffle::butterfly, sum, thread_.index(distance)));
+        sum = builder_.CreateFAdd(
+            sum, thread_.shuffle(Thread::Shuffle::butterfly, sum, thread_.index(distance)));
       }
       thread_.when(stores, [&] { store(row, column, sum); });
     });
@@ -113,10 +122,15 @@ class Tile {
   };
 
   Value* size(Size size) { return words_.value_of(thread_, size); }
-  Value* times(Value* index, Size factor) { return multiply_indices(builder_, index, size(factor)); }
-  Value* plus(Value* index, std::int64_t more) { return add_indices(builder_, index, thread_.index(more)); }
+  Value* times(Value* index, Size factor) {
+    return multiply_indices(builder_, index, size(factor));
+  }
+  Value* plus(Value* index, std::int64_t more) {
+    return add_indices(builder_, index, thread_.index(more));
+  }
   Value* ahead(const ir::Value& tensor, Value* address, Value* elements) {
-    return builder_.CreateGEP(memory_type(builder_.getContext(), tensor.type.dtype), address, elements);
+    return builder_.CreateGEP(memory_type(builder_.getContext(), tensor.type.dtype), address,
+                              elements);
   }
 
   Value* row_of(const ir::Value& tensor, Value* row) {
@@ -140,7 +154,8 @@ class Tile {
 
   // Bits, in vectors where it can.
   Carried load(llvm::Type* type, Value* address, std::int64_t count, std::int64_t least_alignment) {
-    const std::int64_t bytes = std::min<std::int64_t>(count * type->getScalarSizeInBits() / 8, vector_bytes);
+    const std::int64_t bytes =
+        std::min<std::int64_t>(count * type->getScalarSizeInBits() / 8, vector_bytes);
     Value* loaded = builder_.CreateAlignedLoad(
         count == 1 ? type : llvm::FixedVectorType::get(type, static_cast<unsigned>(count)), address,
         llvm::Align(static_cast<std::uint64_t>(is_aligned_ ? bytes : least_alignment)));
@@ -169,33 +184,41 @@ class Tile {
     const std::int64_t slots = product_.is_by_terms() || count == 1 ? 4 : 16 / count;
     column = least_index(builder_, builder_.CreateAdd(times(panel_, columns), column),
                          plus(size(product_.out->type.shape.back()), -1));
-    Value* weights = ahead(right, words_.value_of(thread_, &right), times(column, right.type.strides[1]));
+    Value* weights =
+        ahead(right, words_.value_of(thread_, &right), times(column, right.type.strides[1]));
     const auto weights_at = [&](Value* term) {
       Carried all;
       while (std::ssize(all) < count) {
-        Value* address = ahead(right, weights, times(plus(term, std::ssize(all)), right.type.strides[0]));
+        Value* address =
+            ahead(right, weights, times(plus(term, std::ssize(all)), right.type.strides[0]));
         all.append(load_elements(right, address, product_.is_by_terms() ? count : 1));
       }
       return all;
     };
-    thread_.loop(times(turn, count), size(product_.terms), thread_.index(slots * step), [&](Value* first) {
-      std::vector<std::pair<Value*, Carried>> trip;
-      for (std::int64_t slot = 0; slot < slots && slot * step < product_.terms.constant().value_or(slots * step); ++slot) {
-        Value* term = plus(first, slot * step);
-        Value* exists = slot == 0 ? builder_.getTrue() : builder_.CreateICmpULT(term, size(product_.terms));
-        trip.emplace_back(exists, thread_.values_when(exists, [&] { return weights_at(term); }));
-      }
-      for_each_row([&](const Row& row) {
-        for (std::int64_t at = 0; const auto& [exists, factors] : trip) {
-          Value* address = ahead(left, row.left, times(plus(first, at++ * step), left.type.strides.back()));
-          thread_.when(exists, [&] {
-            for (std::size_t each = 0; Value* element : load_elements(left, address, count)) {
-              add_product(row, widened(left, element), widened(right, factors[each++]));
+    thread_.loop(
+        times(turn, count), size(product_.terms), thread_.index(slots * step), [&](Value* first) {
+          std::vector<std::pair<Value*, Carried>> trip;
+          for (std::int64_t slot = 0;
+               slot < slots && slot * step < product_.terms.constant().value_or(slots * step);
+               ++slot) {
+            Value* term = plus(first, slot * step);
+            Value* exists =
+                slot == 0 ? builder_.getTrue() : builder_.CreateICmpULT(term, size(product_.terms));
+            trip.emplace_back(exists,
+                              thread_.values_when(exists, [&] { return weights_at(term); }));
+          }
+          for_each_row([&](const Row& row) {
+            for (std::int64_t at = 0; const auto& [exists, factors] : trip) {
+              Value* address =
+                  ahead(left, row.left, times(plus(first, at++ * step), left.type.strides.back()));
+              thread_.when(exists, [&] {
+                for (std::size_t each = 0; Value* element : load_elements(left, address, count)) {
+                  add_product(row, widened(left, element), widened(right, factors[each++]));
+                }
+              });
             }
           });
-        }
-      });
-    });
+        });
   }
 
   Carried words_at(Value* bytes, Value* offset, std::int64_t count = 1) {
@@ -206,48 +229,61 @@ class Tile {
 
   // A thread takes a subgroup at a time. docs/precision.md has the layout.
   void add_quantized(const Quantized& layout, Value* column, Value* turn) {
-    Value* panel = builder_.CreatePtrAdd(words_.value_of(thread_, product_.right), times(panel_, layout.panel_bytes()));
+    Value* panel = builder_.CreatePtrAdd(words_.value_of(thread_, product_.right),
+                                         times(panel_, layout.panel_bytes()));
     const auto lines = [&](Value* offset, int count) {
       Carried all;
       for (int each = 0; each < count; ++each) {
-        all.append(words_at(panel, plus(builder_.CreateAdd(offset, times(column, 4)), each * line)));
+        all.append(
+            words_at(panel, plus(builder_.CreateAdd(offset, times(column, 4)), each * line)));
       }
       return all;
     };
-    thread_.loop(times(turn, Quantized::subgroup), size(product_.terms), thread_.index(Quantized::subgroup * warp_size), [&](Value* term) {
-      if (layout.format == Format::bf16) {
-        return add_pairs(lines(times(term, 2 * columns), Quantized::subgroup / 2), term);
-      }
-      Value* group = builder_.CreateUDiv(term, thread_.index(layout.group));
-      Value* start = times(group, layout.bytes_before(layout.group));
-      Value* scale = as_float(lines(start, 1).front());
-      Value* within = builder_.CreateURem(term, thread_.index(layout.group));
-      Value* own = plus(builder_.CreateAdd(start, times(within, layout.bytes_before(1) - line)), line);
-      Carried codes = layout.format == Format::int4
-                          ? unpacked(builder_.CreatePtrAdd(panel, builder_.CreateAdd(own, times(column, 2))), lines(plus(own, line / 2), 4))
-                          : lines(own, 8);
-      for (Value*& word : codes) {
-        word = builder_.CreateXor(word, 0x80808080);
-      }
-      for_each_row([&](const Row& row) {
-        Value* sum = builder_.getInt32(0);
-        for (std::size_t each = 0; Value* word : words_at(row.left, term, 8)) {
-          sum = builder_.CreateIntrinsic(llvm::Intrinsic::nvvm_idp4a_s_s, {word, codes[each++], sum});
-        }
-        Value* row_scale = words_at(row.left, plus(times(group, sizeof(RowGroup)), layout.padded_k())).front();
-        add_product(row, builder_.CreateFMul(builder_.CreateSIToFP(sum, builder_.getFloatTy()), scale), as_float(row_scale));
-      });
-    });
+    thread_.loop(
+        times(turn, Quantized::subgroup), size(product_.terms),
+        thread_.index(Quantized::subgroup * warp_size), [&](Value* term) {
+          if (layout.format == Format::bf16) {
+            return add_pairs(lines(times(term, 2 * columns), Quantized::subgroup / 2), term);
+          }
+          Value* group = builder_.CreateUDiv(term, thread_.index(layout.group));
+          Value* start = times(group, layout.bytes_before(layout.group));
+          Value* scale = as_float(lines(start, 1).front());
+          Value* within = builder_.CreateURem(term, thread_.index(layout.group));
+          Value* own =
+              plus(builder_.CreateAdd(start, times(within, layout.bytes_before(1) - line)), line);
+          Carried codes = layout.format == Format::int4
+                              ? unpacked(builder_.CreatePtrAdd(
+                                             panel, builder_.CreateAdd(own, times(column, 2))),
+                                         lines(plus(own, line / 2), 4))
+                              : lines(own, 8);
+          for (Value*& word : codes) {
+            word = builder_.CreateXor(word, 0x80808080);
+          }
+          for_each_row([&](const Row& row) {
+            Value* sum = builder_.getInt32(0);
+            for (std::size_t each = 0; Value* word : words_at(row.left, term, 8)) {
+              sum = builder_.CreateIntrinsic(llvm::Intrinsic::nvvm_idp4a_s_s,
+                                             {word, codes[each++], sum});
+            }
+            Value* row_scale =
+                words_at(row.left, plus(times(group, sizeof(RowGroup)), layout.padded_k())).front();
+            add_product(
+                row, builder_.CreateFMul(builder_.CreateSIToFP(sum, builder_.getFloatTy()), scale),
+                as_float(row_scale));
+          });
+        });
   }
 
   Carried unpacked(Value* levels, const Carried& nibbles) {
-    Value* both = builder_.CreateZExt(load(builder_.getInt16Ty(), levels, 1, 1).front(), builder_.getInt32Ty());
+    Value* both = builder_.CreateZExt(load(builder_.getInt16Ty(), levels, 1, 1).front(),
+                                      builder_.getInt32Ty());
     Value* step = builder_.CreateAnd(both, 0xFF);
     Value* first = builder_.CreateMul(builder_.CreateLShr(both, 8), builder_.getInt32(0x01010101));
     Carried codes;
     for (Value* word : nibbles) {
       for (Value* half : {word, builder_.CreateLShr(word, 4)}) {
-        codes.push_back(builder_.CreateAdd(builder_.CreateMul(builder_.CreateAnd(half, 0x0F0F0F0F), step), first));
+        codes.push_back(builder_.CreateAdd(
+            builder_.CreateMul(builder_.CreateAnd(half, 0x0F0F0F0F), step), first));
       }
     }
     return codes;
@@ -255,10 +291,13 @@ class Tile {
 
   void add_pairs(const Carried& weights, Value* term) {
     for_each_row([&](const Row& row) {
-      for (std::size_t each = 0; Value* pair : words_at(row.left, times(term, 2), std::ssize(weights))) {
+      for (std::size_t each = 0;
+           Value* pair : words_at(row.left, times(term, 2), std::ssize(weights))) {
         Value* other = weights[each++];
-        add_product(row, as_float(builder_.CreateShl(pair, 16)), as_float(builder_.CreateShl(other, 16)));
-        add_product(row, as_float(builder_.CreateAnd(pair, 0xFFFF0000)), as_float(builder_.CreateAnd(other, 0xFFFF0000)));
+        add_product(row, as_float(builder_.CreateShl(pair, 16)),
+                    as_float(builder_.CreateShl(other, 16)));
+        add_product(row, as_float(builder_.CreateAnd(pair, 0xFFFF0000)),
+                    as_float(builder_.CreateAnd(other, 0xFFFF0000)));
       }
     });
   }
@@ -266,12 +305,15 @@ class Tile {
   // Brings the sums of a column into one warp. Each pair is a column and a turn.
   void transpose(std::array<Value*, 2> from, std::array<Value*, 2> to) {
     constexpr std::int64_t pitch = warp_size + 2;
-    Value* shared = thread_.claim_shared(product_.height * columns * pitch * 4, Thread::Scope::block);
+    Value* shared =
+        thread_.claim_shared(product_.height * columns * pitch * 4, Thread::Scope::block);
     const auto cell = [&](const Row& row, std::array<Value*, 2> place) {
       Value* column = plus(place[0], (&row - rows_.data()) * columns);
-      return builder_.CreateGEP(builder_.getFloatTy(), shared, builder_.CreateAdd(times(column, pitch), place[1]));
+      return builder_.CreateGEP(builder_.getFloatTy(), shared,
+                                builder_.CreateAdd(times(column, pitch), place[1]));
     };
-    for_each_row([&](const Row& row) { builder_.CreateStore(thread_.read(row.sum), cell(row, from)); });
+    for_each_row(
+        [&](const Row& row) { builder_.CreateStore(thread_.read(row.sum), cell(row, from)); });
     thread_.barrier(Thread::Scope::block);
     for_each_row([&](const Row& row) {
       builder_.CreateStore(builder_.CreateLoad(builder_.getFloatTy(), cell(row, to)), row.sum);
@@ -312,15 +354,19 @@ WrittenPlan plan_for(const Product& product, bool is_aligned, Role role) {
     words.add(tensor->type.strides);
   }
   const Quantized layout = product.quantized.value_or(Quantized());
-  WrittenPlan plan{{}, {{.summary = "thin_matmul" + std::string(product.quantized ? "_" : "") + std::string(product.quantized ? name_of(layout.format) : "") + (is_aligned ? "" : "_general"),
-                         .settings = fmt::format("{} {} {} {}", layout.group, layout.k, product.vector(), product.epilogue.tanh_gelu),
-                         .words = words,
-                         .blocks = blocks,
-                         .threads = runtime::cuda::chain_threads,
-                         .role = role,
-                         .emit = [=](Thread& thread, const Words& given, Value* block) {
-                           Tile(thread, given, product, is_aligned, block).emit();
-                         }}}};
+  WrittenPlan plan{{},
+                   {{.summary = "thin_matmul" + std::string(product.quantized ? "_" : "") +
+                                std::string(product.quantized ? name_of(layout.format) : "") +
+                                (is_aligned ? "" : "_general"),
+                     .settings = fmt::format("{} {} {} {}", layout.group, layout.k,
+                                             product.vector(), product.epilogue.tanh_gelu),
+                     .words = words,
+                     .blocks = blocks,
+                     .threads = runtime::cuda::chain_threads,
+                     .role = role,
+                     .emit = [=](Thread& thread, const Words& given, Value* block) {
+                       Tile(thread, given, product, is_aligned, block).emit();
+                     }}}};
   if (is_aligned) {
     plan.conditions.aligned = {{product.left, vector_bytes}, {product.right, vector_bytes}};
   }
@@ -329,7 +375,8 @@ WrittenPlan plan_for(const Product& product, bool is_aligned, Role role) {
 
 }  // namespace
 
-std::vector<WrittenPlan> plan_thin_matmul(const ir::Operation& operation, const analysis::Epilogue& epilogue) {
+std::vector<WrittenPlan> plan_thin_matmul(const ir::Operation& operation,
+                                          const analysis::Epilogue& epilogue) {
   const ir::Type& right = operation.operands[1]->type;
   if (right.rank() != 2 || right.dtype == DType::f64) {
     return {};

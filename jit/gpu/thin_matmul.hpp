@@ -6,6 +6,7 @@
 namespace hostjit::jit::gpu {
 
 // For a `matmul` or a `quantized_linear`. If cuBLAS cannot do it, the last plan has no condition.
-std::vector<WrittenPlan> plan_thin_matmul(const ir::Operation& operation, const analysis::Epilogue& epilogue);
+std::vector<WrittenPlan> plan_thin_matmul(const ir::Operation& operation,
+                                          const analysis::Epilogue& epilogue);
 
 }  // namespace hostjit::jit::gpu

@@ -39,8 +39,9 @@ Thread::Thread(llvm::Module& module, const std::string& name, const Options& opt
     parameters.assign(2, builder.getInt32Ty());
     parameters.resize(2 + options.words, builder.getInt64Ty());
   }
-  function_ = llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), parameters, false),
-                                     llvm::Function::ExternalLinkage, name, module);
+  function_ =
+      llvm::Function::Create(llvm::FunctionType::get(builder.getVoidTy(), parameters, false),
+                             llvm::Function::ExternalLinkage, name, module);
   function_->setDoesNotThrow();
   function_->setConvergent();
   if (!options.is_link) {
@@ -131,11 +132,13 @@ Value* Thread::thread_index() { return special_register(Intrinsic::nvvm_read_ptx
 Value* Thread::block_size() { return special_register(Intrinsic::nvvm_read_ptx_sreg_ntid_x); }
 
 Value* Thread::block_index() {
-  return is_link() ? to_index(function_->getArg(0)) : special_register(Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
+  return is_link() ? to_index(function_->getArg(0))
+                   : special_register(Intrinsic::nvvm_read_ptx_sreg_ctaid_x);
 }
 
 Value* Thread::grid_size() {
-  return is_link() ? to_index(function_->getArg(1)) : special_register(Intrinsic::nvvm_read_ptx_sreg_nctaid_x);
+  return is_link() ? to_index(function_->getArg(1))
+                   : special_register(Intrinsic::nvvm_read_ptx_sreg_nctaid_x);
 }
 
 void Thread::for_each_block(Value* count, llvm::function_ref<void(Value*)> body) {

@@ -13,7 +13,8 @@ void Words::add(ir::Size size) {
 }
 
 void Words::add(const ir::Value* tensor) {
-  key += tensor != nullptr ? fmt::format("; {} w{}", name_of(tensor->type.dtype), slot(tensor)) : ";";
+  key +=
+      tensor != nullptr ? fmt::format("; {} w{}", name_of(tensor->type.dtype), slot(tensor)) : ";";
 }
 
 void Words::add(std::span<const ir::Size> sizes) {
@@ -34,7 +35,8 @@ llvm::Value* Words::value_of(Thread& thread, const kernel::Argument& argument) c
   if (const auto known = size != nullptr ? size->constant() : std::nullopt) {
     return thread.index(*known);
   }
-  const auto position = static_cast<std::size_t>(std::ranges::find(arguments, argument) - arguments.begin());
+  const auto position =
+      static_cast<std::size_t>(std::ranges::find(arguments, argument) - arguments.begin());
   if (position == arguments.size()) {
     throw std::logic_error("a GPU kernel uses what is not among its words");
   }

@@ -115,7 +115,8 @@ void Launches::multiply(const ir::Operation& matmul) {
     const std::vector<Size>& shape = matmul.made_type().shape;
     llvm::Value* is_thin = builder.CreateICmpSLE(
         sizes_.size(ir::product(std::span(shape).first(shape.size() - 1))),
-        builder.CreateLoad(builder.getInt64Ty(), launcher_field(offsetof(cuda::Launcher, thin_rows))));
+        builder.CreateLoad(builder.getInt64Ty(),
+                           launcher_field(offsetof(cuda::Launcher, thin_rows))));
     llvm::Value* own = outcome;
     outcome = emit_choice(
         builder, builder.CreateAnd(is_thin, allows(plans.front())),
@@ -132,7 +133,8 @@ void Launches::multiply(const ir::Operation& matmul) {
   outcome_ = emitter_.keep(outcome);
 }
 
-llvm::Value* Launches::call_cublas(const ir::Operation& matmul, const analysis::Epilogue& epilogue) {
+llvm::Value* Launches::call_cublas(const ir::Operation& matmul,
+                                   const analysis::Epilogue& epilogue) {
   llvm::IRBuilder<>& builder = emitter_.builder();
   Words words{emitter_.integer(static_cast<std::int64_t>(matmul.made_type().dtype)),
               emitter_.integer((epilogue.bias != nullptr ? cuda::add_bias : 0) |
@@ -255,13 +257,15 @@ void Launches::launch(const ir::Operation& operation, const GpuLaunch& launch, s
       words.push_back(address(offsetof(cuda::Launcher, scratch)));
     }
     if (launch.may_fail) {
-      words.insert(words.end(), {address(offsetof(cuda::Launcher, status)), emitter_.integer(code)});
+      words.insert(words.end(),
+                   {address(offsetof(cuda::Launcher, status)), emitter_.integer(code)});
     }
     llvm::Value* status = emitter_.call(
         "hostjit_cuda_launch", builder.getInt32Ty(),
-        {emitter_.context(), emitter_.integer(static_cast<std::int64_t>(kernels_.enter(launch))), blocks,
-         emitter_.integer(launch.threads), emitter_.argument_block(words)});
-    emitter_.fail_if(builder.CreateIsNotNull(status), "the kernel " + name + " could not be launched");
+        {emitter_.context(), emitter_.integer(static_cast<std::int64_t>(kernels_.enter(launch))),
+         blocks, emitter_.integer(launch.threads), emitter_.argument_block(words)});
+    emitter_.fail_if(builder.CreateIsNotNull(status),
+                     "the kernel " + name + " could not be launched");
   };
   if (const auto blocks = launch.blocks.constant()) {
     if (*blocks > 0) {

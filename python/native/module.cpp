@@ -43,10 +43,8 @@ Function compile_text(const nb::bytes& text, const nb::bytes& entry, const nb::d
   const std::string source = to_string(text);
   const std::string name = to_string(entry);
   Weights all = store;
-  const std::deque<Origin> origins =
-      view_weights(arrays, [&](const std::string& key, const Tensor& tensor) {
-        all.borrow(key, tensor);
-      });
+  const std::deque<Origin> origins = view_weights(
+      arrays, [&](const std::string& key, const Tensor& tensor) { all.borrow(key, tensor); });
   Function function = [&]() -> Function {
     const GilReleased released;
     Function compiled(parse(source, {.entry = name, .store = all}), options, prefers_torch);

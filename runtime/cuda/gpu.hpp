@@ -77,7 +77,8 @@ class Gpu {
   Stream own_stream() const { return stream_.get(); }
   void trim() const;
 
-  // Held while capturing a graph and while making or destroying a module or a cuBLAS handle, which must not overlap.
+  // Held while capturing a graph and while making or destroying a module or a cuBLAS handle, which
+  // must not overlap.
   std::mutex& capture_mutex() { return capture_mutex_; }
 
  private:

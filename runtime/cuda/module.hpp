@@ -13,8 +13,8 @@ struct Kernel {
   Handle function;
   std::string name;
   std::size_t words;
-  // The chain that can run it, and where that has its number of blocks and then its words. A chain's
-  // first word is the address of a counter, which is zero between launches.
+  // The chain that can run it, and where that has its number of blocks and then its words. A
+  // chain's first word is the address of a counter, which is zero between launches.
   const Kernel* chain = nullptr;
   std::size_t place = 0;
   bool is_head = false;

@@ -92,7 +92,8 @@ Queue::Queue(const Purpose& purpose, Stream stream, std::shared_ptr<Allocator> a
       memory_(std::make_shared<Memory>(*this, embedders_)),
       workspace_(std::make_unique<Workspace>(memory_)),
       segment_(static_cast<std::byte*>(scratch_.get()) + scratch_bytes) {
-  driver().set_32(static_cast<std::byte*>(scratch_.get()) + scratch_bytes, 0, 1, gpu().own_stream());
+  driver().set_32(static_cast<std::byte*>(scratch_.get()) + scratch_bytes, 0, 1,
+                  gpu().own_stream());
   driver().wait_for_stream(gpu().own_stream());
 }
 

@@ -32,7 +32,8 @@ void Segment::add(const Kernel& kernel, unsigned blocks, unsigned threads,
   } else {
     auto& last = std::get<KernelLaunch>(commands_.back());
     if (last.kernel != kernel.chain) {
-      words_.insert(words_.begin() + static_cast<std::ptrdiff_t>(last.first_word), latest_->place + 1, 0);
+      words_.insert(words_.begin() + static_cast<std::ptrdiff_t>(last.first_word),
+                    latest_->place + 1, 0);
       words_.resize(last.first_word + kernel.chain->words);
       words_[last.first_word] = std::bit_cast<std::int64_t>(counter_);
       words_[last.first_word + latest_->place] = blocks_in_chain(last.blocks, last.threads);
@@ -76,13 +77,11 @@ std::uint64_t Segment::outline_hash() const {
 }
 
 bool Segment::has_outline_of(const Segment& other) const {
-  return
-         std::ranges::equal(commands_, other.commands_, [](const Command& one, const Command& two) {
-           const auto* first = std::get_if<Gemm>(&one);
-           const auto* second = std::get_if<Gemm>(&two);
-           return first != nullptr && second != nullptr ? first->shape == second->shape
-                                                        : one == two;
-         });
+  return std::ranges::equal(commands_, other.commands_, [](const Command& one, const Command& two) {
+    const auto* first = std::get_if<Gemm>(&one);
+    const auto* second = std::get_if<Gemm>(&two);
+    return first != nullptr && second != nullptr ? first->shape == second->shape : one == two;
+  });
 }
 
 void Segment::issue(std::size_t position, Stream stream, Blas* blas) {

@@ -145,8 +145,10 @@ class Command {
         [&options](const std::string& text) {
           options.memory_limit = bytes_in("--memory-limit", text);
         });
-    command_.add_option("--thin-rows", options.cuda.thin_rows,
- "On a GPU, matmuls of more rows go to cuBLAS (default: 16)")->type_name("N");
+    command_
+        .add_option("--thin-rows", options.cuda.thin_rows,
+                    "On a GPU, matmuls of more rows go to cuBLAS (default: 16)")
+        ->type_name("N");
     command_.add_flag("--tf32", options.cuda.tf32, "Let f32 matmuls on a GPU use TF32");
     command_.add_flag_callback(
         "--no-graphs", [&options] { options.cuda.graphs = false; },

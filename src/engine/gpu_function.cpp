@@ -74,7 +74,8 @@ std::shared_ptr<ir::Weight> weight_on_gpu(const Tensor& tensor, const std::strin
   const cuda::Gpu& gpu = open_gpu(tensor.device());
   const cuda::Gpu::Scope scope(gpu);
   const std::size_t bytes = byte_range(tensor).bytes();
-  const std::shared_ptr<void> memory = gpu.allocate_shared(static_cast<std::int64_t>(bytes), gpu.own_stream());
+  const std::shared_ptr<void> memory =
+      gpu.allocate_shared(static_cast<std::int64_t>(bytes), gpu.own_stream());
   cuda::driver().copy(memory.get(), tensor.data(), bytes, gpu.own_stream());
   cuda::driver().wait_for_stream(gpu.own_stream());
   return std::make_shared<ir::Weight>(
@@ -101,7 +102,8 @@ GpuFunction::GpuFunction(cuda::Gpu& gpu, const jit::Interface& interface,
     table_.reserve(interface.gpu_kernels.size());
     for (const jit::GpuEntry& each : interface.gpu_kernels) {
       table_.push_back({module.function(each.name), each.name, each.words,
-                        each.chain ? table_.data() + *each.chain : nullptr, each.place, each.is_head});
+                        each.chain ? table_.data() + *each.chain : nullptr, each.place,
+                        each.is_head});
     }
   }
 }

@@ -17,7 +17,8 @@ namespace hostjit {
 // Throws a `ProgramError` that says why the device cannot be used.
 runtime::cuda::Gpu& open_gpu(Device device);
 
-// A copy of a row-major tensor that is on a GPU. It comes to the host only if something reads it there.
+// A copy of a row-major tensor that is on a GPU. It comes to the host only if something reads it
+// there.
 std::shared_ptr<ir::Weight> weight_on_gpu(const Tensor& tensor, const std::string& name);
 
 class GpuFunction {

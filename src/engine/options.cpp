@@ -8,9 +8,9 @@
 #include "engine/program_access.hpp"
 #include "hostjit/device.hpp"
 #include "hostjit/error.hpp"
-#include "runtime/cuda/abi.hpp"
 #include "passes/pipeline.hpp"
 #include "passes/precision.hpp"
+#include "runtime/cuda/abi.hpp"
 
 namespace hostjit {
 namespace {
@@ -65,8 +65,10 @@ int named_architecture(const Options& options) {
 }
 
 passes::Target target_of(const Options& options) {
-  return {
-      .gpu = !device_named(options.device).is_cpu(), .isa = runtime::isa(), .split = options.split, .has_thin_matmul = options.cuda.thin_rows > 0};
+  return {.gpu = !device_named(options.device).is_cpu(),
+          .isa = runtime::isa(),
+          .split = options.split,
+          .has_thin_matmul = options.cuda.thin_rows > 0};
 }
 
 void check_options(const Options& options) {

@@ -44,7 +44,8 @@ void Weights::share(const std::string& name, const Weights& other, std::string_v
 
 void Weights::borrow(const std::string& name, const Tensor& tensor) {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.data());
-  if (!tensor.device().is_cpu() || !tensor.is_dense() || address % static_cast<std::uintptr_t>(size_of(tensor.dtype())) != 0) {
+  if (!tensor.device().is_cpu() || !tensor.is_dense() ||
+      address % static_cast<std::uintptr_t>(size_of(tensor.dtype())) != 0) {
     return add(name, tensor);
   }
   const Tensor unowned(tensor.dtype(), tensor.data(), tensor.shape());

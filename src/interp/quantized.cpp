@@ -63,7 +63,8 @@ Tensor quantize(const Step& step, const Quantized& layout) {
     }
     for (std::int64_t at = 0; layout.format != Format::bf16 && at < layout.k; at += layout.group) {
       const auto round = layout.format == Format::whole ? keep_group : round_group;
-      const RowGroup group = round(rest.subspan(at, std::min(layout.group, layout.k - at)), row + at);
+      const RowGroup group =
+          round(rest.subspan(at, std::min(layout.group, layout.k - at)), row + at);
       std::memcpy(row + layout.padded_k() + at / layout.group * sizeof group, &group, sizeof group);
     }
   }

@@ -96,9 +96,9 @@ class Decomposer : public Rewriter {
   // The runtime reads and writes them row-major.
   void row_major(const Operation& operation) {
     if (target_.gpu && (!is_quantized(operation) || operation.category() == Category::window)) {
-      const std::string what = is_quantized(operation)
-                                   ? "a convolution at the precision " + operation.get<std::string>("format")
-                                   : std::string(operation.info().name);
+      const std::string what = is_quantized(operation) ? "a convolution at the precision " +
+                                                             operation.get<std::string>("format")
+                                                       : std::string(operation.info().name);
       source().fail(operation.location, what + " runs only on the CPU");
     }
     OperationSpec spec = spec_of(operation);
@@ -119,22 +119,28 @@ class Decomposer : public Rewriter {
 
   // Whether all that happens to its result is that each query's heads are put side by side.
   bool joins_heads(const Operation& attention) const {
-    if (!attention.outs.empty() || attention.made_type().rank() < 4 || aliases_.has_identity(*attention.result())) {
+    if (!attention.outs.empty() || attention.made_type().rank() < 4 ||
+        aliases_.has_identity(*attention.result())) {
       return false;
     }
     const std::vector<Size>& shape = attention.made_type().shape;
     std::span<const Operation* const> users = aliases_.users(*attention.result());
     const Value* heads = attention.result();
-    if (!users.empty() && (users[0]->opcode == Opcode::view || users[0]->opcode == Opcode::reshape)) {
+    if (!users.empty() &&
+        (users[0]->opcode == Opcode::view || users[0]->opcode == Opcode::reshape)) {
       heads = users[0]->result();
       users = users.subspan(1);
     }
     const Size count = ir::product(std::span(shape).subspan(1, shape.size() - 3));
-    return heads->type.shape == std::vector{shape.front(), count, shape[shape.size() - 2], shape.back()} &&
-           users.size() >= 2 && users[0]->opcode == Opcode::permute && users[0]->operands[0] == heads &&
+    return heads->type.shape ==
+               std::vector{shape.front(), count, shape[shape.size() - 2], shape.back()} &&
+           users.size() >= 2 && users[0]->opcode == Opcode::permute &&
+           users[0]->operands[0] == heads &&
            users[0]->get<std::vector<Size>>("dims") == std::vector<Size>{0, 2, 1, 3} &&
            std::ranges::none_of(users.subspan(1), [&](const Operation* user) {
-             return std::ranges::count(user->operands, heads) + std::ranges::count(user->operands, attention.result()) > 0 ||
+             return std::ranges::count(user->operands, heads) +
+                            std::ranges::count(user->operands, attention.result()) >
+                        0 ||
                     (user->opcode == Opcode::view && user->operands[0] == users[0]->result());
            });
   }
@@ -145,8 +151,11 @@ class Decomposer : public Rewriter {
     std::rotate(order.begin() + 1, order.end() - 2, order.end() - 1);
     OperationSpec spec = spec_of(attention);
     spec.annotations.clear();
-    spec.outs = {add({.opcode = Opcode::alloc, .attributes = {{"order", order}},
-                      .annotations = {mapped(Annotation::of(attention.made_type()))}}, attention.result()->name).result()};
+    spec.outs = {add({.opcode = Opcode::alloc,
+                      .attributes = {{"order", order}},
+                      .annotations = {mapped(Annotation::of(attention.made_type()))}},
+                     attention.result()->name)
+                     .result()};
     map(attention.result(), spec.outs.front());
     add(std::move(spec));
   }

@@ -29,7 +29,8 @@ class Joiner : public Rewriter {
   using Key = std::tuple<std::uint32_t, const Block*, Opcode, std::size_t, DType>;
 
   static Key key_of(const Operation& matmul) {
-    return {matmul.operands[0]->id, matmul.parent, matmul.opcode, matmul.operands.size(), matmul.operands[1]->type.dtype};
+    return {matmul.operands[0]->id, matmul.parent, matmul.opcode, matmul.operands.size(),
+            matmul.operands[1]->type.dtype};
   }
 
   // Its result becomes a slice, which a `view` that merges dimensions might not suit.
@@ -39,7 +40,8 @@ class Joiner : public Rewriter {
       return shape;
     };
     return user->opcode == Opcode::viewable ||
-           (user->opcode == Opcode::view && long_sizes(user->operands[0]->type.shape) != long_sizes(user->result()->type.shape));
+           (user->opcode == Opcode::view &&
+            long_sizes(user->operands[0]->type.shape) != long_sizes(user->result()->type.shape));
   }
 
   // A matrix that something else reads too would be held twice.
@@ -47,9 +49,12 @@ class Joiner : public Rewriter {
     return (operation.opcode == Opcode::matmul || operation.opcode == Opcode::linear) &&
            operation.outs.empty() && operation.attributes.empty() && !operation.is_grouped() &&
            operation.operands[1]->type.rank() == 2 &&
-           std::ranges::all_of(std::span(operation.operands).subspan(1), [](const Value* each) { return each->is(Opcode::constant); }) &&
-           aliases_.users(*operation.operands[1]).size() == 1 && !aliases_.is_changed(*operation.operands[0]) &&
-           !aliases_.has_identity(*operation.result()) && aliases_.successors(*operation.result()).empty() &&
+           std::ranges::all_of(std::span(operation.operands).subspan(1),
+                               [](const Value* each) { return each->is(Opcode::constant); }) &&
+           aliases_.users(*operation.operands[1]).size() == 1 &&
+           !aliases_.is_changed(*operation.operands[0]) &&
+           !aliases_.has_identity(*operation.result()) &&
+           aliases_.successors(*operation.result()).empty() &&
            std::ranges::none_of(aliases_.users(*operation.result()), needs_strides);
   }
 
@@ -63,17 +68,22 @@ class Joiner : public Rewriter {
   }
 
   static bool are_alike(std::span<const Operation* const> members) {
-    const auto terms = [](const Operation* each) { return each->operands[1]->type.shape[1 - analysis::column_dim(*each)]; };
-    return std::ranges::all_of(members, [&](const Operation* each) { return terms(each) == terms(members.front()); });
+    const auto terms = [](const Operation* each) {
+      return each->operands[1]->type.shape[1 - analysis::column_dim(*each)];
+    };
+    return std::ranges::all_of(
+        members, [&](const Operation* each) { return terms(each) == terms(members.front()); });
   }
 
   void join(std::span<const Operation* const> members) {
     const Operation& first = *members.front();
     Values operands{mapped(first.operands[0])};
     for (std::size_t position = 1; position < first.operands.size(); ++position) {
-      OperationSpec joined{Opcode::concat, {}, {{"dim", Size(position == 1 ? analysis::column_dim(first) : 0)}}};
+      OperationSpec joined{
+          Opcode::concat, {}, {{"dim", Size(position == 1 ? analysis::column_dim(first) : 0)}}};
       for (const Operation* each : members) {
-        joined.operands.push_back(value({.opcode = Opcode::constant, .weight = each->operands[position]->producer->weight}));
+        joined.operands.push_back(value(
+            {.opcode = Opcode::constant, .weight = each->operands[position]->producer->weight}));
       }
       operands.push_back(value(std::move(joined)));
     }
@@ -81,7 +91,10 @@ class Joiner : public Rewriter {
     Size start = 0;
     for (const Operation* each : members) {
       const Size stop = start + each->result()->type.shape.back();
-      map(each->result(), add({Opcode::slice, {sums}, {{"dim", Size(-1)}, {"start", start}, {"stop", stop}}}, each->result()->name).result());
+      map(each->result(),
+          add({Opcode::slice, {sums}, {{"dim", Size(-1)}, {"start", start}, {"stop", stop}}},
+              each->result()->name)
+              .result());
       start = stop;
     }
   }

@@ -14,7 +14,7 @@ using FunctionPtr = std::unique_ptr<ir::Function>;
 struct Target {
   bool gpu = false;
   runtime::Isa isa = runtime::Isa::baseline;
-  int split = 0;  // see `Options`
+  int split = 0;                 // see `Options`
   bool has_thin_matmul = false;  // on a GPU
 };
 

@@ -1,5 +1,5 @@
-// Exporters write attention, layer norm and GELU out. This finds them again, in `f32`, where nothing
-// else reads their steps.
+// Exporters write attention, layer norm and GELU out. This finds them again, in `f32`, where
+// nothing else reads their steps.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -67,7 +67,8 @@ class Recognizer : public Rewriter {
 
   static bool is_in_group(const Operation& operation) {
     const Operation* holder = operation.parent->parent;
-    return holder != nullptr && (holder->opcode == Opcode::fused || holder->opcode == Opcode::lane0);
+    return holder != nullptr &&
+           (holder->opcode == Opcode::fused || holder->opcode == Opcode::lane0);
   }
 
   bool is_steady(const Value* value) const {
@@ -194,7 +195,9 @@ class Recognizer : public Rewriter {
     const Scaled keys = unscaled(operand(product.value, 1));
     const Value* values = last_->operands[1];
     const double scale = product.factor * queries.factor * keys.factor;
-    const auto fits = [&](const Value* each) { return is_steady(each) && each->type.rank() == rank; };
+    const auto fits = [&](const Value* each) {
+      return is_steady(each) && each->type.rank() == rank;
+    };
     if (!std::ranges::all_of(Values{queries.value, keys.value, values}, fits) ||
         !std::isnormal(static_cast<float>(scale))) {
       return false;
@@ -202,14 +205,15 @@ class Recognizer : public Rewriter {
     std::vector<Size> dims(rank);
     std::iota(dims.begin(), dims.end(), 0);
     std::swap(dims[rank - 2], dims[rank - 1]);
-    OperationSpec spec{Opcode::attention,
-                       {mapped(queries.value),
-                        value({Opcode::permute, {mapped(keys.value)}, {{"dims", dims}}}),
-                        mapped(values)},
-                       {{"scale", scale}}};
+    OperationSpec spec{
+        Opcode::attention,
+        {mapped(queries.value), value({Opcode::permute, {mapped(keys.value)}, {{"dims", dims}}}),
+         mapped(values)},
+        {{"scale", scale}}};
     if (mask != nullptr) {
       spec.operands.push_back(mapped(mask));
-      spec = {Opcode::where, {is_all_hidden(mapped(mask)), builder().immediate(double{NAN}), value(spec)}};
+      spec = {Opcode::where,
+              {is_all_hidden(mapped(mask)), builder().immediate(double{NAN}), value(spec)}};
     }
     replace(*last_, std::move(spec));
     return true;

@@ -39,7 +39,7 @@ class BufferReuser : public Rewriter {
       if (!dropped_[id] && dying.id < buffer.id && dying.is(Opcode::alloc) &&
           dying.block == buffer.block && dying.type == buffer.type &&
           aliases_.successors(dying).empty() && can_overwrite(operation, dying, out) &&
- (!is_gpu_ || !aliases_.is_returned(buffer) || only_finishes(operation, dying))) {
+          (!is_gpu_ || !aliases_.is_returned(buffer) || only_finishes(operation, dying))) {
         donors_[buffer.id] = &dying;
         dropped_[id] = true;
         return;
@@ -47,8 +47,8 @@ class BufferReuser : public Rewriter {
     }
   }
 
-  // A result has a new address at each call, and cuBLAS's part of a graph cannot follow one. So on a
-  // GPU it takes over only what a matmul has just written, for its epilogue.
+  // A result has a new address at each call, and cuBLAS's part of a graph cannot follow one. So on
+  // a GPU it takes over only what a matmul has just written, for its epilogue.
   bool only_finishes(const Operation& operation, const Value& dying) const {
     bool reads_more = false;
     analysis::for_each_read(operation, [&](const Value& read) {
@@ -57,7 +57,8 @@ class BufferReuser : public Rewriter {
     return !reads_more && donors_[dying.id] == nullptr &&
            aliases_.users(dying).front()->opcode == Opcode::matmul &&
            std::ranges::none_of(operation.members(), [](const Operation* member) {
-             return member->category() == Category::reduction || member->category() == Category::row;
+             return member->category() == Category::reduction ||
+                    member->category() == Category::row;
            });
   }
 
@@ -88,6 +89,8 @@ class BufferReuser : public Rewriter {
 
 }  // namespace
 
-FunctionPtr reuse_buffers(const Function& function, const Target& target) { return BufferReuser(function, target).run(); }
+FunctionPtr reuse_buffers(const Function& function, const Target& target) {
+  return BufferReuser(function, target).run();
+}
 
 }  // namespace hostjit::passes

@@ -123,20 +123,25 @@ class WinogradUser : public WindowSpeller {
   // A short signal would be mostly padding, and NaN or infinity would spread over a tile.
   bool choose_by_signal(const Operation& operation, const OperationSpec& direct) {
     const Window window = windows_of(direct).dims.front();
-    const Size least = max(16 * window.dilation * Tiling(window.size.constant().value_or(1)).pieces, 96);
+    const Size least =
+        max(16 * window.dilation * Tiling(window.size.constant().value_or(1)).pieces, 96);
     Shape shape = operation.result()->type.shape;
     std::ranges::transform(shape, shape.begin(), [&](Size size) { return mapped(size); });
     if (provably_at_most(shape[1] + 1, least)) {
       return false;
     }
-    const Value* is_long = value({Opcode::ge, {builder().immediate(shape[1]), builder().immediate(least)}});
+    const Value* is_long =
+        value({Opcode::ge, {builder().immediate(shape[1]), builder().immediate(least)}});
     const Value* total = value({Opcode::sum, {value({Opcode::abs, {direct.operands[0]}})}});
-    const Value* is_finite = value({Opcode::lt, {value({Opcode::item, {total}}), builder().immediate(0x1p64)}});
+    const Value* is_finite =
+        value({Opcode::lt, {value({Opcode::item, {total}}), builder().immediate(0x1p64)}});
     builder().begin({.opcode = Opcode::if_,
                      .operands = {value({Opcode::and_, {is_long, is_finite}})},
                      .location = operation.location});
     builder().begin_block();
-    builder().end_block({tiled(direct.operands[0], filters_of(*operation.operands[1]), window, shape)}, operation.location);
+    builder().end_block(
+        {tiled(direct.operands[0], filters_of(*operation.operands[1]), window, shape)},
+        operation.location);
     builder().begin_block();
     builder().end_block({shaped(direct, shape)}, operation.location);
     map(operation.result(), builder().end({operation.result()->name}).result());
@@ -154,9 +159,11 @@ class WinogradUser : public WindowSpeller {
       datum = interp::evaluate(source(), *given.producer, std::span(&datum, 1));
     }
     const Tensor filters = std::get<Tensor>(datum).clone();
-    const auto [outputs, window, inputs] = std::array{filters.shape()[0], filters.shape()[1], filters.shape()[2]};
+    const auto [outputs, window, inputs] =
+        std::array{filters.shape()[0], filters.shape()[1], filters.shape()[2]};
     const Tiling tiling(window);
-    Tensor result = Tensor::empty(DType::f32, std::array<std::int64_t, 4>{tiling.points * outputs, tiling.pieces, 1, inputs});
+    Tensor result = Tensor::empty(
+        DType::f32, std::array<std::int64_t, 4>{tiling.points * outputs, tiling.pieces, 1, inputs});
     auto* row = static_cast<float*>(result.data());
     std::vector<double> sums(inputs);
     for (std::int64_t at = 0; at < tiling.points * outputs * tiling.pieces; ++at) {
@@ -165,18 +172,21 @@ class WinogradUser : public WindowSpeller {
       std::ranges::fill(sums, 0);
       for (std::int64_t tap = first; tap < std::min(first + tiling.taps, window); ++tap) {
         const double factor = tiling.power(filter / outputs, tap - first, tiling.taps);
-        const float* weights = static_cast<const float*>(filters.data()) + (filter % outputs * window + tap) * inputs;
+        const float* weights =
+            static_cast<const float*>(filters.data()) + (filter % outputs * window + tap) * inputs;
         std::ranges::transform(sums, std::span(weights, inputs), sums.begin(),
                                [&](double sum, float weight) { return sum + factor * weight; });
       }
-      row = std::ranges::transform(sums, row, [](double sum) { return static_cast<float>(sum); }).out;
+      row =
+          std::ranges::transform(sums, row, [](double sum) { return static_cast<float>(sum); }).out;
     }
     return constant(result);
   }
 
   // The sum of `term(at)` times `factor(at, row)`, where `row` runs along dimension `dim` of five.
   template <typename Term, typename Factor>
-  const Value* transformed(std::int64_t terms, const Term& term, int dim, std::int64_t rows, const Factor& factor) {
+  const Value* transformed(std::int64_t terms, const Term& term, int dim, std::int64_t rows,
+                           const Factor& factor) {
     const Value* sum = nullptr;
     std::vector<std::int64_t> shape(5, 1);
     shape[dim] = rows;
@@ -192,31 +202,42 @@ class WinogradUser : public WindowSpeller {
   }
 
   // Each remainder of the dilation is a signal of its own.
-  const Value* tiled(const Value* signal, const Value* filters, const Window& window, const Shape& shape) {
+  const Value* tiled(const Value* signal, const Value* filters, const Window& window,
+                     const Shape& shape) {
     const Tiling tiling(window.size.constant().value_or(1));
-    const auto [batch, length, inputs] = std::array{shape[0], signal->type.shape[1], filters->type.shape.back()};
+    const auto [batch, length, inputs] =
+        std::array{shape[0], signal->type.shape[1], filters->type.shape.back()};
     const Size stride = Tiling::outputs * window.dilation;
     const Size tiles = floor_div(shape[1] + stride - 1, stride);
     const Size read = tiles + (tiling.pieces - 1);
     const Size padded = (read + 1) * stride;
     const Value* before = filled(0.0, DType::f32, {batch, window.before, inputs});
     const Value* after = filled(0.0, DType::f32, {batch, padded - window.before - length, inputs});
-    signal = viewed(shaped({Opcode::concat, {before, signal, after}, {{"dim", Size(1)}}}, {batch, padded, inputs}),
+    signal = viewed(shaped({Opcode::concat, {before, signal, after}, {{"dim", Size(1)}}},
+                           {batch, padded, inputs}),
                     {batch, read + 1, Tiling::outputs, window.dilation, inputs});
     const auto sample = [&](std::int64_t at) {
-      return moved(narrowed(narrowed(signal, 1, at / Tiling::outputs, read), 2, at % Tiling::outputs, 1), 2, 3);
+      return moved(
+          narrowed(narrowed(signal, 1, at / Tiling::outputs, read), 2, at % Tiling::outputs, 1), 2,
+          3);
     };
-    const Value* values = transformed(tiling.points, sample, 3, tiling.points,
-                                      [&](std::int64_t at, std::int64_t point) { return tiling.basis(point)[at]; });
-    OperationSpec spec{Opcode::convolution,
-                       {viewed(values, {batch, read, window.dilation, tiling.points * inputs}), filters},
-                       {{"groups", Size(tiling.points)}}};
+    const Value* values =
+        transformed(tiling.points, sample, 3, tiling.points,
+                    [&](std::int64_t at, std::int64_t point) { return tiling.basis(point)[at]; });
+    OperationSpec spec{
+        Opcode::convolution,
+        {viewed(values, {batch, read, window.dilation, tiling.points * inputs}), filters},
+        {{"groups", Size(tiling.points)}}};
     give_method(spec, WindowMethod::direct);
-    const Value* products = viewed(shaped(spec, {batch, tiles, window.dilation, tiling.points * shape[2]}),
-                                   {batch, tiles, window.dilation, tiling.points, shape[2]});
+    const Value* products =
+        viewed(shaped(spec, {batch, tiles, window.dilation, tiling.points * shape[2]}),
+               {batch, tiles, window.dilation, tiling.points, shape[2]});
     const Value* samples = transformed(
-        tiling.points, [&](std::int64_t at) { return moved(narrowed(products, 3, at, 1), 3, 2); }, 2, Tiling::outputs,
-        [&](std::int64_t point, std::int64_t at) { return tiling.power(point, at, Tiling::outputs); });
+        tiling.points, [&](std::int64_t at) { return moved(narrowed(products, 3, at, 1), 3, 2); },
+        2, Tiling::outputs,
+        [&](std::int64_t point, std::int64_t at) {
+          return tiling.power(point, at, Tiling::outputs);
+        });
     return narrowed(viewed(samples, {batch, tiles * stride, shape[2]}), 1, 0, shape[1]);
   }
 };

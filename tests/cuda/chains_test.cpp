@@ -5,7 +5,8 @@ namespace hostjit::test {
 namespace {
 
 // Each step reads what other threads of the one before it wrote.
-constexpr const char* block = R"(func @f(%x: f32[B, 8], %w: f32[N, 8], %v: f32[40, 8], %ids: i64[B]) {
+constexpr const char* block =
+    R"(func @f(%x: f32[B, 8], %w: f32[N, 8], %v: f32[40, 8], %ids: i64[B]) {
   %a = linear(%x, %v)
   %b = softmax(%a, dim=0)
   %c = index_select(%b, %ids, dim=0)
@@ -17,7 +18,8 @@ constexpr const char* block = R"(func @f(%x: f32[B, 8], %w: f32[N, 8], %v: f32[4
 })";
 
 std::vector<Datum> arguments_for(std::int64_t rows, std::int64_t others, double index = 0) {
-  return {small_numbers(DType::f32, {rows, 8}), small_numbers(DType::f32, {others, 8}), small_numbers(DType::f32, {40, 8}, 2),
+  return {small_numbers(DType::f32, {rows, 8}), small_numbers(DType::f32, {others, 8}),
+          small_numbers(DType::f32, {40, 8}, 2),
           tensor_of(DType::i64, {rows}, std::vector<double>(rows, index))};
 }
 
@@ -38,13 +40,15 @@ TEST_CASE("a chain takes the launches that are small, with or without its head")
 
 TEST_CASE("a step reports its own bad index") {
   const Executable function = compiled_for_gpu(block, {.checked = true});
-  check_contains(refusal<RunError>([&] { function(on_gpu(arguments_for(2, 1, 2))); }), "index_select");
+  check_contains(refusal<RunError>([&] { function(on_gpu(arguments_for(2, 1, 2))); }),
+                 "index_select");
   CHECK(difference_on_gpu(function, arguments_for(2, 1, 1), 1e-3) == "");
   CHECK(function.stats().waits == 1);
 }
 
 TEST_CASE("blocks share the keys of a long context, in one launch") {
-  const std::string text = R"(func @f(%q: f32[2, 2, 1, 8], %k: f16[2, 1, S, 8], %v: f16[2, 1, S, 40], %m: f32[2, 1, 1, S]) {
+  const std::string text =
+      R"(func @f(%q: f32[2, 2, 1, 8], %k: f16[2, 1, S, 8], %v: f16[2, 1, S, 40], %m: f32[2, 1, 1, S]) {
     %seen = gt(%m, 2.5)
     %a = attention(%q, %k, %v, %seen)
     %t = permute(%a, dims=[0, 2, 1, 3])
@@ -58,8 +62,10 @@ TEST_CASE("blocks share the keys of a long context, in one launch") {
     // The second row sees nothing, and the first only keys of some parts.
     std::vector<double> mask(2 * keys);
     std::fill(mask.begin() + 130, mask.begin() + 300, 3);
-    const std::vector<Datum> arguments{small_numbers(DType::f32, {2, 2, 1, 8}), small_numbers(DType::f16, {2, 1, keys, 8}, 2),
-                                       small_numbers(DType::f16, {2, 1, keys, 40}, 3), tensor_of(DType::f32, {2, 1, 1, keys}, mask)};
+    const std::vector<Datum> arguments{small_numbers(DType::f32, {2, 2, 1, 8}),
+                                       small_numbers(DType::f16, {2, 1, keys, 8}, 2),
+                                       small_numbers(DType::f16, {2, 1, keys, 40}, 3),
+                                       tensor_of(DType::f32, {2, 1, 1, keys}, mask)};
     CHECK(difference_on_gpu(apart, arguments, 1e-5) == "");
     CHECK(apart.stats().launches == (keys < 512 ? 3 : 4));
     CHECK(difference_on_gpu(chained, arguments, 1e-5) == "");

@@ -22,7 +22,12 @@ SECONDS = 460
 # Shares of the whole time. The benchmarks get whatever the tests leave.
 ALL_TESTS, ONE_TEST, MEASURING = 0.45, 0.25, 0.17
 SANITIZED = {
-    "memcheck": ["gathers and scatters", "a bad index or a zero divisor", "a graph follows", "each precision"],
+    "memcheck": [
+        "gathers and scatters",
+        "a bad index or a zero divisor",
+        "a graph follows",
+        "each precision",
+    ],
     "racecheck": ["transpositions", "lane-0 regions", "a chain takes"],
     "synccheck": ["running sums"],
 }

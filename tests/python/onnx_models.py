@@ -29,7 +29,9 @@ def check(proto, *calls, tolerance=1e-5, **options):
     """Each call's inputs, by position, give what onnx's reference gives."""
     compiled, reference = hostjit.from_onnx(proto, **options), ReferenceEvaluator(proto)
     for inputs in calls:
-        expected = reference.run(None, {it.name: x for it, x in zip(proto.graph.input, inputs, strict=True)})
+        expected = reference.run(
+            None, {it.name: x for it, x in zip(proto.graph.input, inputs, strict=True)}
+        )
         for got, wanted in zip(compiled(*inputs).values(), expected, strict=True):
             np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
     return compiled

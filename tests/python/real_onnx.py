@@ -5,7 +5,6 @@ The exit status is 1 if one differs.
 
 import sys
 import wave
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -54,7 +53,11 @@ def in_stages(name, operators):
         results = ours(**inputs, **dict(zip(cuts, expected[real:], strict=True))).values()
         for got, wanted in zip(results, expected, strict=True):
             # A code may be off by one.
-            yield np.abs(got.astype("i4") - wanted).max() // 2 if got.dtype == "u1" else distance(got, wanted)
+            yield (
+                np.abs(got.astype("i4") - wanted).max() // 2
+                if got.dtype == "u1"
+                else distance(got, wanted)
+            )
 
 
 def speak():
@@ -95,7 +98,9 @@ CHECKS = {
     **{it: whole(it) for it in ("silero", "minilm", "piper")},
     "minilm_int8": in_stages("minilm_int8", ["DynamicQuantizeLinear"]),
     "kokoro": in_stages("kokoro", ["STFT", "CumSum"]),
-    "kokoro_int8": in_stages("kokoro_int8", ["STFT", "CumSum", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"]),
+    "kokoro_int8": in_stages(
+        "kokoro_int8", ["STFT", "CumSum", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"]
+    ),
     "piper-tts": package(speak),
     "silero-vad": package(listen),
     "fastembed": package(embed),

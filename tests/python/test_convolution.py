@@ -266,10 +266,14 @@ def test_winograd_spreads_nothing(odd):
     assert_close(compiled(x), layer(x), equal_nan=True, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("taps", "dilation", "padding"), [(3, 1, 0), (4, 2, 5), (5, 1, 2), (7, 3, 9), (10, 2, 1)])
+@pytest.mark.parametrize(
+    ("taps", "dilation", "padding"), [(3, 1, 0), (4, 2, 5), (5, 1, 2), (7, 3, 9), (10, 2, 1)]
+)
 def test_a_long_signal_takes_winograds_method(taps, dilation, padding):
     torch.manual_seed(0)
-    layer = torch.nn.Conv1d(120, 136, taps, padding=padding, dilation=dilation).requires_grad_(False)
+    layer = torch.nn.Conv1d(120, 136, taps, padding=padding, dilation=dilation).requires_grad_(
+        False
+    )
     sizes = ({0: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO},)
     fast, direct = (
         hostjit.from_torch(layer, (torch.randn(2, 120, 99),), None, sizes, skip_passes=it)

@@ -54,7 +54,9 @@ class TestEmulated:
     def test_launches_of_a_gpt2_token(self):
         assert 12 < launches_of_a_token("gpt2", n_layer=12, n_embd=16, n_inner=16) <= 70
 
-    @pytest.mark.parametrize("sampling", [{}, {"do_sample": True, "top_p": 0.8, "top_k": 0, "seed": 3}])
+    @pytest.mark.parametrize(
+        "sampling", [{}, {"do_sample": True, "top_p": 0.8, "top_k": 0, "seed": 3}]
+    )
     def test_a_loop_looks_for_its_end_now_and_then(self, sampling):
         eager = tiny("llama", num_hidden_layers=1, hidden_size=16, intermediate_size=16, head_dim=4)
         compiled, on_cpu = (hostjit.from_transformers(eager, device=it) for it in ("cuda", "cpu"))
@@ -82,7 +84,10 @@ class TestEmulated:
 
         sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
         config = transformers.BertConfig(vocab_size=50, num_hidden_layers=6, **sizes)
-        eager, ids = transformers.BertModel(config).eval().requires_grad_(False), torch.randint(50, (1, 16))
+        eager, ids = (
+            transformers.BertModel(config).eval().requires_grad_(False),
+            torch.randint(50, (1, 16)),
+        )
         hostjit.from_torch(eager, (ids, torch.ones_like(ids))).save(tmp_path / "bert.hir")
         function = hostjit.compile((tmp_path / "bert.hir").read_text(), "cuda", thin_rows=thin_rows)
         arguments = [hostjit.to_device(it.numpy()) for it in (ids, torch.ones_like(ids))]
@@ -101,12 +106,17 @@ class TestEmulated:
         before = counted("cuMemcpyDtoHAsync") + counted("cuMemcpyHtoDAsync")
         function = hostjit.compile(text, "cuda", weights={"w": given})
         assert counted("cuMemcpyDtoHAsync") + counted("cuMemcpyHtoDAsync") == before
-        for each in (function, *(hostjit.compile(text, it, weights={"w": given}) for it in ("cpu", "cuda:1"))):
+        for each in (
+            function,
+            *(hostjit.compile(text, it, weights={"w": given}) for it in ("cpu", "cuda:1")),
+        ):
             np.testing.assert_allclose(each(x), x @ w.T, 1e-5, 1e-5)
 
     def test_a_training_step_with_random_numbers(self):
         """PyTorch has no tensors on the emulator, so the program that `jit` made is run there."""
-        net = torch.nn.Sequential(torch.nn.Linear(8, 20), torch.nn.Dropout(), torch.nn.Linear(20, 3))
+        net = torch.nn.Sequential(
+            torch.nn.Linear(8, 20), torch.nn.Dropout(), torch.nn.Linear(20, 3)
+        )
         optimizer = torch.optim.AdamW(net.parameters())
 
         def step(x, y):
@@ -120,7 +130,10 @@ class TestEmulated:
             def __init__(self, text, entry, weights, store, options, prefers_torch):
                 on_gpu = type(options)(options)
                 on_gpu.device = "cuda"
-                self.both = [compile_(text, entry, weights, type(store)(), it, prefers_torch) for it in (options, on_gpu)]
+                self.both = [
+                    compile_(text, entry, weights, type(store)(), it, prefers_torch)
+                    for it in (options, on_gpu)
+                ]
 
             def __getattr__(self, name):
                 return getattr(self.both[0], name)
@@ -128,7 +141,18 @@ class TestEmulated:
             def __call__(self, *arguments):
                 copies = [it.detach().clone() if torch.is_tensor(it) else it for it in arguments]
                 results = self.both[0](*arguments)
-                pairs.append(((self.both[1](*copies), copies), (results, [it.detach().clone() if torch.is_tensor(it) else it for it in arguments])))
+                pairs.append(
+                    (
+                        (self.both[1](*copies), copies),
+                        (
+                            results,
+                            [
+                                it.detach().clone() if torch.is_tensor(it) else it
+                                for it in arguments
+                            ],
+                        ),
+                    )
+                )
                 return results
 
         with pytest.MonkeyPatch.context() as patch:
@@ -146,9 +170,19 @@ class TestEmulated:
           q, scale, zero = DynamicQuantizeLinear(h)  y = MatMulInteger(q, m, zero)
           positive = Relu(s)  at = NonZero(positive)
         }"""
-        proto = model(text, f=normal(5, 3, 3), w=normal(1, 16, 5), r=normal(1, 16, 4), m=(9 * normal(4, 6)).astype("i1"))
-        session = hostjit.onnx.InferenceSession(proto.SerializeToString(), providers=["CUDAExecutionProvider"])
+        proto = model(
+            text,
+            f=normal(5, 3, 3),
+            w=normal(1, 16, 5),
+            r=normal(1, 16, 4),
+            m=(9 * normal(4, 6)).astype("i1"),
+        )
+        session = hostjit.onnx.InferenceSession(
+            proto.SerializeToString(), providers=["CUDAExecutionProvider"]
+        )
         assert session.get_providers() == ["CUDAExecutionProvider"]
         expected = hostjit.from_onnx(proto)(normal(2, 3, 6))
-        for got, wanted in zip(session.run(None, {"x": normal(2, 3, 6)}), expected.values(), strict=True):
+        for got, wanted in zip(
+            session.run(None, {"x": normal(2, 3, 6)}), expected.values(), strict=True
+        ):
             assert np.array_equal(got, wanted)

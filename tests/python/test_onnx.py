@@ -84,7 +84,9 @@ def test_damaged_files(tmp_path):
         with pytest.raises(hostjit.ProgramError, match=r"cut short|not imported"):
             hostjit.from_onnx(data[:length])
     with pytest.raises(hostjit.ProgramError, match="Git LFS pointer"):
-        hostjit.from_onnx(b"version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\nsize 9\r\n")
+        hostjit.from_onnx(
+            b"version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\nsize 9\r\n"
+        )
     for given in (tmp_path / "none.onnx", tmp_path, 3):
         with pytest.raises(hostjit.ProgramError, match=r"cannot read|not a int"):
             hostjit.from_onnx(given)
@@ -96,7 +98,9 @@ def test_a_flipped_byte_gives_a_model_or_an_error():
     for at in range(len(data)):
         for mask in (1, 0x82):
             try:
-                hostjit.from_onnx(data[:at] + bytes([data[at] ^ mask]) + data[at + 1 :], engine="interp")
+                hostjit.from_onnx(
+                    data[:at] + bytes([data[at] ^ mask]) + data[at + 1 :], engine="interp"
+                )
             except hostjit.ProgramError:
                 refused += 1
     assert len(data) < refused < 2 * len(data)
@@ -172,7 +176,10 @@ def test_an_initializer_that_is_an_input_is_a_default():
     for _ in range(2):
         assert np.array_equal(f(X)["y"], X * A)
         assert np.array_equal(f(X, a=B)["y"], X * B)
-    assert [it.name for it in (*session.get_inputs(), *session.get_overridable_initializers())] == ["x", "a"]
+    assert [it.name for it in (*session.get_inputs(), *session.get_overridable_initializers())] == [
+        "x",
+        "a",
+    ]
 
 
 def test_bad_calls():
@@ -190,10 +197,18 @@ def test_bad_calls():
             f(*args, **kwargs)
 
 
-@pytest.mark.parametrize("labels", ["[A, B] x, float[C, D]", "[A, B] x, float[A, B]", "[?, ?] x, float[?, ?]"])
+@pytest.mark.parametrize(
+    "labels", ["[A, B] x, float[C, D]", "[A, B] x, float[A, B]", "[?, ?] x, float[?, ?]"]
+)
 def test_sizes_that_turn_out_to_be_one_or_zero(labels):
     proto = model(f"(float{labels} z) => (y, m) {{ y = Add(x, z)  m = ReduceSum(y) }}")
-    shapes = [((2, 3), (2, 3)), ((1, 3), (2, 1)), ((0, 3), (1, 3)), ((4, 5), (4, 5)), ((2, 1), (2, 0))]
+    shapes = [
+        ((2, 3), (2, 3)),
+        ((1, 3), (2, 1)),
+        ((0, 3), (1, 3)),
+        ((4, 5), (4, 5)),
+        ((2, 1), (2, 0)),
+    ]
     f = check(proto, *([normal(*a), normal(*b, seed=1)] for a, b in shapes))
     with pytest.raises(hostjit.Error, match="do not broadcast"):
         f(normal(2, 3), normal(2, 4))
@@ -214,7 +229,11 @@ def test_an_input_of_any_rank():
 
 
 def test_results_share_no_memory():
-    f = hostjit.from_onnx(model("(float[20] x) => (p, q, r) { p = Identity(x)  q = Identity(x)  r = Identity(a) }", a=A))
+    f = hostjit.from_onnx(
+        model(
+            "(float[20] x) => (p, q, r) { p = Identity(x)  q = Identity(x)  r = Identity(a) }", a=A
+        )
+    )
     x = B.copy()
     for result in f(x).values():
         result += 1
@@ -226,10 +245,16 @@ def test_the_session_has_what_callers_use():
     options.intra_op_num_threads = 1
     proto = model("(float[N, 20] x) => (float[N, 20] y, int64[2] s) { y = Neg(x)  s = Shape(x) }")
     helper.set_model_props(proto, {"voice": "a"})
-    data, providers = proto.SerializeToString(), ["TensorrtExecutionProvider", ("CPUExecutionProvider", {})]
+    data, providers = (
+        proto.SerializeToString(),
+        ["TensorrtExecutionProvider", ("CPUExecutionProvider", {})],
+    )
     session = hostjit.onnx.InferenceSession(data, sess_options=options, providers=providers)
     assert session.get_providers() == ["CPUExecutionProvider"]
-    assert [(it.name, it.type, it.shape) for it in session.get_outputs()] == [("y", "tensor(float)", ["N", 20]), ("s", "tensor(int64)", [2])]
+    assert [(it.name, it.type, it.shape) for it in session.get_outputs()] == [
+        ("y", "tensor(float)", ["N", 20]),
+        ("s", "tensor(int64)", [2]),
+    ]
     assert session.get_modelmeta().custom_metadata_map == {"voice": "a"}
     assert np.array_equal(session.run(None, {"x": X}, hostjit.onnx.RunOptions())[0], -X)
     assert [it.tolist() for it in session.run(["s"], {"x": X})] == [[3, 20]]
@@ -237,18 +262,25 @@ def test_the_session_has_what_callers_use():
         session.run(["z"], {"x": X})
     with pytest.raises(hostjit.ProgramError, match="none is among"):
         hostjit.onnx.InferenceSession(data, providers=providers[:1])
-    assert np.array_equal(hostjit.onnx.backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [X])["y"], -X)
+    assert np.array_equal(
+        hostjit.onnx.backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [X])["y"], -X
+    )
 
 
 def test_convert_needs_no_torch_and_its_result_no_onnx(tmp_path, cli):
-    onnx.save(model("(float[N, 64] x) => (y) { y = MatMul(x, w) }", w=normal(64, 64)), tmp_path / "m.onnx")
+    onnx.save(
+        model("(float[N, 64] x) => (y) { y = MatMul(x, w) }", w=normal(64, 64)), tmp_path / "m.onnx"
+    )
     np.save(tmp_path / "x.npy", normal(3, 64))
 
     def run(hidden, code):
         prelude = f"import sys; sys.modules.update(dict.fromkeys({hidden})); import hostjit, numpy, runpy; "
         subprocess.run([sys.executable, "-c", prelude + code], cwd=tmp_path, check=True)
 
-    run(["torch"], "sys.argv[1:] = 'convert m.onnx --precision INT8'.split(); runpy.run_module('hostjit', run_name='__main__')")
+    run(
+        ["torch"],
+        "sys.argv[1:] = 'convert m.onnx --precision INT8'.split(); runpy.run_module('hostjit', run_name='__main__')",
+    )
     run(["torch", "onnx"], "numpy.save('y.npy', hostjit.load('m.hir')(x=numpy.load('x.npy'))['y'])")
     assert 1e-3 < np.abs(np.load(tmp_path / "y.npy") - normal(3, 64) @ normal(64, 64)).max() < 0.5
     subprocess.run([cli, "run", "m.hir", "--input", "x=x.npy"], cwd=tmp_path, check=True)

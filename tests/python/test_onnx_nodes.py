@@ -11,7 +11,21 @@ from onnx.backend.test.loader import load_model_tests
 
 import hostjit
 
-TYPES = {getattr(onnx.TensorProto, it) for it in "FLOAT DOUBLE FLOAT16 BFLOAT16 INT8 UINT8 INT16 INT32 INT64 BOOL".split()}
+TYPES = {
+    getattr(onnx.TensorProto, it)
+    for it in [
+        "FLOAT",
+        "DOUBLE",
+        "FLOAT16",
+        "BFLOAT16",
+        "INT8",
+        "UINT8",
+        "INT16",
+        "INT32",
+        "INT64",
+        "BOOL",
+    ]
+}
 LINES = Path(__file__).with_name("onnx_refused.txt").read_text().splitlines()
 REFUSED = dict(it.split(maxsplit=1) for it in LINES if not it.startswith("#"))
 # These expect the numbers of NumPy's generator. test_onnx_operators.py has their distributions.
@@ -29,12 +43,16 @@ def cases():
     return [
         it
         for it in every
-        if {v.type.tensor_type.elem_type for v in (*it.model.graph.input, *it.model.graph.output)} <= TYPES
+        if {v.type.tensor_type.elem_type for v in (*it.model.graph.input, *it.model.graph.output)}
+        <= TYPES
     ]
 
 
 def arrays(values):
-    return [onnx.numpy_helper.to_array(it) if isinstance(it, onnx.TensorProto) else np.asarray(it) for it in values]
+    return [
+        onnx.numpy_helper.to_array(it) if isinstance(it, onnx.TensorProto) else np.asarray(it)
+        for it in values
+    ]
 
 
 def compare(case, results, expected):
@@ -81,4 +99,8 @@ def test_with_sizes_unknown_and_with_inputs_known(cases, symbolic):
                 dim.Clear()
         for value, array in zip(model.graph.input[symbolic:], inputs[symbolic:], strict=True):
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
-        compare(case, hostjit.onnx.backend.run_model(model, inputs[:symbolic], engine="interp"), expected)
+        compare(
+            case,
+            hostjit.onnx.backend.run_model(model, inputs[:symbolic], engine="interp"),
+            expected,
+        )

@@ -31,7 +31,9 @@ def test_attributes_that_became_inputs():
     }"""
     x = normal(3, 4)
     y, top, up = hostjit.from_onnx(model(text, 7))(x).values()
-    expected = np.pad(x, ((1, 0), (0, 2)), constant_values=7)[:, 2:-1].clip(max=1).sum(1, keepdims=True)
+    expected = (
+        np.pad(x, ((1, 0), (0, 2)), constant_values=7)[:, 2:-1].clip(max=1).sum(1, keepdims=True)
+    )
     np.testing.assert_allclose(y, expected, 1e-6)
     assert np.array_equal(top, -np.sort(-x)[:, :2]) and np.array_equal(up, x.repeat(2, 0))
 
@@ -40,7 +42,12 @@ def test_slices_of_any_size_with_bounds_known_or_not():
     bounds = [-(2**63), -9, -3, -1, 0, 1, 4, 2**31 - 1, 2**63 - 1]
     for step in (1, 3, -1, -2):
         settings = {"axes": [0], "step": [step]}
-        late = hostjit.from_onnx(model("(int64[N] x, int64[1] a, int64[1] b) => (y) { y = Slice(x, a, b, axes, step) }", **settings))
+        late = hostjit.from_onnx(
+            model(
+                "(int64[N] x, int64[1] a, int64[1] b) => (y) { y = Slice(x, a, b, axes, step) }",
+                **settings,
+            )
+        )
         for a in bounds:
             for b in bounds:
                 text = "(int64[N] x) => (y) { y = Slice(x, a, b, axes, step) }"
@@ -87,11 +94,15 @@ def test_nested_loops_read_outer_names_and_may_not_run():
 
 
 def test_branches_of_different_sizes_and_ranks():
-    branches = "y = If(c) <then_branch = t () => (p) { p = %s }, else_branch = e () => (q) { q = Neg(x) }>"
+    branches = (
+        "y = If(c) <then_branch = t () => (p) { p = %s }, else_branch = e () => (q) { q = Neg(x) }>"
+    )
     proto = model("(float[N] x, bool c) => (y) { %s }" % branches % "Concat<axis=0>(x, x)")
     check(proto, [normal(3), np.array(True)], [normal(3), np.array(False)])
     condition = "s = Shape<start=1>(x)  c = Equal(s, one)"
-    proto = model("(float[N, M] x) => (y) { %s %s }" % (condition, branches % "Squeeze(x, one)"), one=[1])  # noqa: UP031
+    proto = model(
+        "(float[N, M] x) => (y) { %s %s }" % (condition, branches % "Squeeze(x, one)"), one=[1]
+    )
     check(proto, [normal(3, 1)], [normal(3, 2)], [normal(4, 1)])
 
 
@@ -102,21 +113,36 @@ def test_images_of_any_size_keep_their_channels_last():
       u = Resize<mode="linear">(j, "", scales)  t = ConvTranspose<strides=[2, 2]>(u, wt)
       i = InstanceNormalization(t, b, b)  r = Relu(i)  y = GlobalAveragePool(r)
     }"""
-    weights = {"w": normal(8, 3, 3, 3), "wt": normal(16, 8, 3, 3), "b": normal(8), "v": normal(8) ** 2}
+    weights = {
+        "w": normal(8, 3, 3, 3),
+        "wt": normal(16, 8, 3, 3),
+        "b": normal(8),
+        "v": normal(8) ** 2,
+    }
     proto = model(text, scales=np.array([1, 1, 2, 1.5], "f4"), **weights)
     check(proto, [normal(1, 3, 8, 11)], [normal(2, 3, 5, 7)], tolerance=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
 def test_each_row_of_a_recurrent_layer_ends_at_its_length(kind, gates):
-    weights = {"w": normal(2, 5 * gates, 3), "r": normal(2, 5 * gates, 5) / 3, "b": normal(2, 10 * gates)}
+    weights = {
+        "w": normal(2, 5 * gates, 3),
+        "r": normal(2, 5 * gates, 5) / 3,
+        "b": normal(2, 10 * gates),
+    }
     layer = f'y, h = {kind}<direction="bidirectional", hidden_size=5>(x, w, r, b'
     x, lengths = normal(6, 2, 3), np.array([6, 2], "i4")
-    whole = check(model(f"(float[T, B, 3] x) => (y, h) {{ {layer}) }}", **weights), [x], [x[:2, 1:]])
-    y, h = hostjit.from_onnx(model(f"(float[T, B, 3] x, int32[B] n) => (y, h) {{ {layer}, n) }}", **weights))(x, lengths).values()
+    whole = check(
+        model(f"(float[T, B, 3] x) => (y, h) {{ {layer}) }}", **weights), [x], [x[:2, 1:]]
+    )
+    y, h = hostjit.from_onnx(
+        model(f"(float[T, B, 3] x, int32[B] n) => (y, h) {{ {layer}, n) }}", **weights)
+    )(x, lengths).values()
     for row, length in enumerate(lengths):
         own_y, own_h = whole(x[:length, row : row + 1]).values()
-        np.testing.assert_allclose(y[:, :, row], np.pad(own_y[:, :, 0], ((0, 6 - length), (0, 0), (0, 0))), 1e-5, 1e-6)
+        np.testing.assert_allclose(
+            y[:, :, row], np.pad(own_y[:, :, 0], ((0, 6 - length), (0, 0), (0, 0))), 1e-5, 1e-6
+        )
         np.testing.assert_allclose(h[:, row], own_h[:, 0], 1e-5, 1e-6)
 
 
@@ -125,12 +151,19 @@ def codes(dtype, *shape):
 
 
 @pytest.mark.parametrize("engine", ["jit", "interp"])
-@pytest.mark.parametrize(("least", "inner", "is_on_kernels"), [(-127, 300, True), (-128, 300, False), (-127, 4000, False)])
+@pytest.mark.parametrize(
+    ("least", "inner", "is_on_kernels"),
+    [(-127, 300, True), (-128, 300, False), (-127, 4000, False)],
+)
 def test_integer_products_are_exact(least, inner, is_on_kernels, engine, tmp_path):
     w = codes("i1", inner, 21).clip(least)
     proto = model(f"(uint8[N, {inner}] x, uint8 z) => (y) {{ y = MatMulInteger(x, w, z) }}", w=w)
     f = hostjit.from_onnx(proto, engine=engine)
-    for x in (codes("u1", 9, inner), np.zeros((1, inner), "u1"), np.where(w.T > 0, 255, 0).astype("u1")):
+    for x in (
+        codes("u1", 9, inner),
+        np.zeros((1, inner), "u1"),
+        np.where(w.T > 0, 255, 0).astype("u1"),
+    ):
         assert np.array_equal(only(f(x, np.uint8(7))), (x.astype("i4") - 7) @ w.astype("i4"))
     assert ("quantized_linear" in saved_text(f, tmp_path)) == is_on_kernels
 
@@ -144,13 +177,22 @@ def test_an_integer_convolution_pads_with_the_zero_point(settings, taps, tmp_pat
     assert "quantized_convolution" in saved_text(f, tmp_path)
 
 
-@pytest.mark.parametrize(("layer", "shape", "axis"), [("MatMul", (40, 20), 1), ("Gemm<transB=1>", (20, 40), 0), ("Conv", (20, 40, 3), 0)])
+@pytest.mark.parametrize(
+    ("layer", "shape", "axis"),
+    [("MatMul", (40, 20), 1), ("Gemm<transB=1>", (20, 40), 0), ("Conv", (20, 40, 3), 0)],
+)
 def test_quantize_and_dequantize_around_a_layer(layer, shape, axis, tmp_path):
     text = f"""(float[N, 40{", 5" * (len(shape) - 2)}] x) => (y) {{
       q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
       m = DequantizeLinear<axis={axis}>(w, ws)  y = {layer}(d, m)
     }}"""
-    proto = model(text, s=np.float32(0.02), z=np.uint8(100), w=codes("i1", *shape).clip(-127), ws=normal(20) / 99)
+    proto = model(
+        text,
+        s=np.float32(0.02),
+        z=np.uint8(100),
+        w=codes("i1", *shape).clip(-127),
+        ws=normal(20) / 99,
+    )
     f = check(proto, [normal(3, 40, *[5] * (len(shape) - 2))], tolerance=1e-4)
     assert "quantized_" in saved_text(f, tmp_path)
 
@@ -162,7 +204,9 @@ def test_four_bit_blocks(level, tolerance, zeros, tmp_path):
     packed, z = (it[:, 0::2] + 16 * it[:, 1::2] for it in (nibbles, points))
     text = f"(float[N, 90] x) => (y) {{ y = com.microsoft.MatMulNBits<K=90, N=20, bits=4, block_size=32, accuracy_level={level}>(x, w, s{zeros}) }}"
     f, x = hostjit.from_onnx(model(text, w=packed.reshape(20, 3, 16), s=scales, z=z)), normal(3, 90)
-    matrix = (nibbles.astype("f4") - (points[:, :3].repeat(32, 1) if zeros else 8)) * scales.repeat(32, 1)
+    matrix = (nibbles.astype("f4") - (points[:, :3].repeat(32, 1) if zeros else 8)) * scales.repeat(
+        32, 1
+    )
     expected = x @ matrix[:, :90].T
     assert np.linalg.norm(only(f(x)) - expected) < tolerance * np.linalg.norm(expected)
     assert ('format="int4"' in saved_text(f, tmp_path)) == (level == 4)
@@ -174,8 +218,13 @@ def test_what_onnx_runtime_fuses():
       g = com.microsoft.FastGelu(n, w)  y = com.microsoft.FusedMatMul<transA=1, alpha=0.5>(g, t)"""
     plain = """u = Add(x, s)  t = Add(u, w)  n = LayerNormalization<epsilon=0.01>(t, w, w)  a = Add(n, w)
       g = Gelu<approximate="tanh">(a)  r = Transpose<perm=[0, 2, 1]>(g)  p = MatMul(r, t)  y = Mul(p, half)"""
-    fused, plain = (model(f"(float[2, 3, 8] x) => (y) {{ {it} }}", s=skip, w=scale, half=np.float32(0.5)) for it in (fused, plain))
-    np.testing.assert_allclose(only(hostjit.from_onnx(fused)(x)), only(check(plain, [x])(x)), 1e-5, 1e-5)
+    fused, plain = (
+        model(f"(float[2, 3, 8] x) => (y) {{ {it} }}", s=skip, w=scale, half=np.float32(0.5))
+        for it in (fused, plain)
+    )
+    np.testing.assert_allclose(
+        only(hostjit.from_onnx(fused)(x)), only(check(plain, [x])(x)), 1e-5, 1e-5
+    )
 
 
 def test_random_operators(tmp_path):
@@ -188,7 +237,7 @@ def test_random_operators(tmp_path):
     hostjit.from_onnx(proto).save(tmp_path / "m.hir")
     f, p = hostjit.load(tmp_path / "m.hir"), np.full(20000, 0.25, "f4")
     u, n, b, d, m, rows = f(p).values()
-    assert 2 <= u.min() and u.max() <= 4 and set(d) == {0, 0.5}
+    assert u.min() >= 2 and u.max() <= 4 and set(d) == {0, 0.5}
     moments = [u.mean() - 2, u.std(), n.mean() / 3, n.std() / 3, b.mean(), d.mean(), m.mean()]
     np.testing.assert_allclose(moments, [1, 3**-0.5, 1 / 3, 1, 0.25, 0.25, 0.75], atol=0.05)
     np.testing.assert_allclose(np.corrcoef([u, n, b, d, *rows, f(p)["u"]]), np.eye(7), atol=0.05)
@@ -196,7 +245,9 @@ def test_random_operators(tmp_path):
 
 def test_a_seed_repeats_the_sequence_of_calls():
     proto = model("() => (y) { y = RandomUniform<shape=[8], seed=5.0>() }")
-    first, second = ([only(f()).tolist() for _ in range(2)] for f in map(hostjit.from_onnx, [proto] * 2))
+    first, second = (
+        [only(f()).tolist() for _ in range(2)] for f in map(hostjit.from_onnx, [proto] * 2)
+    )
     assert first == second and first[0] != first[1]
 
 
@@ -213,11 +264,15 @@ def test_layers_that_are_written_out_are_recognised(cli, tmp_path):
     mask[0, 0, 1:], mask[1] = -np.inf, -np.inf
 
     def passed(**changes):
-        proto = model(text, 13, **{name: np.float32(it) for name, it in (numbers | changes).items()})
+        proto = model(
+            text, 13, **{name: np.float32(it) for name, it in (numbers | changes).items()}
+        )
         with np.errstate(invalid="ignore"):
             check(proto, [normal(3, 5, 8), mask]).save(tmp_path / "m.hir")
         optimised = subprocess.check_output([cli, "opt", tmp_path / "m.hir"], text=True)
         return [it for it in ("layer_norm", "attention", "gelu") if f"{it}(" in optimised]
 
     assert passed() == ["layer_norm", "attention", "gelu"]
-    assert passed(two=4, root=1.41) == passed(two=4, half=0.6) == passed(two=4, one=2) == ["attention"]
+    assert (
+        passed(two=4, root=1.41) == passed(two=4, half=0.6) == passed(two=4, one=2) == ["attention"]
+    )

@@ -43,30 +43,37 @@ std::vector<Size> grid_of(const kernel::Attention& operation, const Schedule& sc
 // `parts`, if it is given, is how many blocks share the keys of a query.
 WrittenKernel kernel_for(const kernel::Attention& operation, const Schedule& schedule, Size blocks,
                          std::optional<Size> parts = {}) {
-  const attention::Layout layout{operation, {}, grid_of(operation, schedule), schedule.queries,
-                                 choose_columns(operation.width), parts};
+  const attention::Layout layout{operation,
+                                 {},
+                                 grid_of(operation, schedule),
+                                 schedule.queries,
+                                 choose_columns(operation.width),
+                                 parts};
   Words words;
   words.add(std::array{blocks, operation.query_count, operation.key_count, operation.depth,
                        operation.width, parts.value_or(0)});
   words.add(layout.grid);
-  for (const auto* each : {&operation.queries, &operation.keys, &operation.values, &operation.mask, &operation.result}) {
+  for (const auto* each : {&operation.queries, &operation.keys, &operation.values, &operation.mask,
+                           &operation.result}) {
     words.add(each->tensor);
     words.add(std::array{each->row_stride, each->column_stride});
     words.add(each->batch_strides);
   }
   const std::string scale = operation.scale ? fmt::format("{:a}", *operation.scale) : "";
-  return {.summary = schedule.name,
-          .settings = fmt::format("{} {}", operation.causal, scale),
-          .words = words,
-          .blocks = blocks,
-          .threads = schedule.threads,
-          .role = Role::none,
-          .emit = [layout, emit = schedule.emit](Thread& thread, const Words& given, llvm::Value* block) {
+  return {
+      .summary = schedule.name,
+      .settings = fmt::format("{} {}", operation.causal, scale),
+      .words = words,
+      .blocks = blocks,
+      .threads = schedule.threads,
+      .role = Role::none,
+      .emit =
+          [layout, emit = schedule.emit](Thread& thread, const Words& given, llvm::Value* block) {
             attention::Layout whole = layout;
             whole.words = given;
             emit(thread, whole, block);
           },
-          .uses_scratch = parts.has_value()};
+      .uses_scratch = parts.has_value()};
 }
 
 // Few queries leave most of the device idle, however many keys they have.
@@ -80,7 +87,8 @@ std::optional<WrittenPlan> split_plan(const kernel::Attention& operation) {
   const std::int64_t at_once = attention::joining_parts.threads / choose_columns(operation.width);
   WrittenPlan plan{{.at_most = {{operation.query_count, few_queries}, {2, parts}}},
                    {kernel_for(operation, attention::by_parts, shares * parts, parts),
-                    kernel_for(operation, attention::joining_parts, ir::floor_div(shares + (at_once - 1), at_once), parts)}};
+                    kernel_for(operation, attention::joining_parts,
+                               ir::floor_div(shares + (at_once - 1), at_once), parts)}};
   plan.kernels.front().role = Role::head;
   plan.kernels.back().role = Role::step;
   return plan;
@@ -91,7 +99,8 @@ std::optional<WrittenPlan> split_plan(const kernel::Attention& operation) {
 std::vector<WrittenPlan> plan_attention(const ir::Operation& operation) {
   const kernel::Attention attention(operation);
   const auto whole = [&](const Schedule& schedule) {
-    return WrittenPlan{{}, {kernel_for(attention, schedule, ir::product(grid_of(attention, schedule)))}};
+    return WrittenPlan{
+        {}, {kernel_for(attention, schedule, ir::product(grid_of(attention, schedule)))}};
   };
   std::vector<WrittenPlan> plans;
   const auto count = attention.query_count.constant();

@@ -17,13 +17,16 @@ constexpr int warps = 16;
 // Where a part leaves its sums, then its total, then its greatest score.
 Value* partial(const Share& share, Value* block, Value* position) {
   Value* scratch = share.thread.address(share.layout.words.arguments.size());
-  return share.shared_at(scratch, share.builder.CreateAdd(share.offset(block, share.layout.columns + 2), position));
+  return share.shared_at(
+      scratch, share.builder.CreateAdd(share.offset(block, share.layout.columns + 2), position));
 }
 
 class Rows {
  public:
   Rows(const Share& share, Value* block, Value* parts)
-      : share_(share), block_(block), parts_(parts),
+      : share_(share),
+        block_(block),
+        parts_(parts),
         thread_(share.thread),
         builder_(share.builder),
         keys_at_once_(share.arithmetic == DType::f64 ? 4 : 8),
@@ -37,7 +40,8 @@ class Rows {
   void emit() {
     Value* stride = thread_.index(std::int64_t{warps} * keys_at_once_);
     Value* start = thread_.to_index(share_.offset(warp_, keys_at_once_));
-    start = builder_.CreateAdd(start, builder_.CreateMul(builder_.CreateURem(block_, parts_), stride));
+    start =
+        builder_.CreateAdd(start, builder_.CreateMul(builder_.CreateURem(block_, parts_), stride));
     thread_.loop(start, share_.keys_seen, builder_.CreateMul(stride, parts_),
                  [&](Value* first_key) { take_keys(first_key); });
     combine_warps();
@@ -161,7 +165,9 @@ void emit_rows(Thread& thread, const Layout& layout, Value* block) {
 // A thread for each element of the result.
 void join_parts(Thread& thread, const Layout& layout, Value* block) {
   llvm::IRBuilder<>& builder = thread.builder;
-  Value* item = builder.CreateAdd(builder.CreateMul(block, thread.index(std::int64_t{warps} * warp_size)), thread.thread_index());
+  Value* item =
+      builder.CreateAdd(builder.CreateMul(block, thread.index(std::int64_t{warps} * warp_size)),
+                        thread.thread_index());
   Value* number = builder.CreateUDiv(item, thread.index(layout.columns));
   Value* shares = thread.index(1);
   for (Value* extent : layout.words.values_of(thread, layout.grid)) {
@@ -176,11 +182,13 @@ void join_parts(Thread& thread, const Layout& layout, Value* block) {
     thread.loop(first, builder.CreateAdd(first, parts), thread.index(1), [&](Value* part) {
       Value* total_place = builder.getInt32(static_cast<std::uint32_t>(layout.columns));
       const Real greatest = share.load(partial(share, part, share.offset(total_place, 1, 1)));
-      const Real weight = exp(greatest - softmax.raise_to(greater_of(softmax.greatest(), greatest)));
+      const Real weight =
+          exp(greatest - softmax.raise_to(greater_of(softmax.greatest(), greatest)));
       softmax.add(0, weight, share.load(partial(share, part, column)));
       softmax.add(1, weight, share.load(partial(share, part, total_place)));
     });
-    share.result().write(share.arithmetic, builder.getInt32(0), column, mean(softmax.sum(0), softmax.sum(1)));
+    share.result().write(share.arithmetic, builder.getInt32(0), column,
+                         mean(softmax.sum(0), softmax.sum(1)));
   });
 }
 

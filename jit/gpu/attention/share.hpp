@@ -16,9 +16,9 @@ using math::Real;
 struct Layout {
   kernel::Attention operation;
   Words words;
-  std::vector<ir::Size> grid;  // the batch, the groups of queries, and the groups of columns
-  std::int64_t queries;        // of a block
-  std::int64_t columns;        // of the result, for a block; a multiple of the warp's size
+  std::vector<ir::Size> grid;     // the batch, the groups of queries, and the groups of columns
+  std::int64_t queries;           // of a block
+  std::int64_t columns;           // of the result, for a block; a multiple of the warp's size
   std::optional<ir::Size> parts;  // so many blocks share the keys
 };
 

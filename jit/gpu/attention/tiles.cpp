@@ -230,6 +230,9 @@ class Tiles {
 }  // namespace
 
 constexpr Schedule by_tiles{"attention_tiles", threads, block_queries,
-                            [](Thread& thread, const Layout& layout, Value* block) { const Share share(thread, layout, block); Tiles(share).emit(); }};
+                            [](Thread& thread, const Layout& layout, Value* block) {
+                              const Share share(thread, layout, block);
+                              Tiles(share).emit();
+                            }};
 
 }  // namespace hostjit::jit::gpu::attention

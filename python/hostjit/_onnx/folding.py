@@ -11,10 +11,27 @@ from hostjit._onnx.sizes import Size
 
 _NUMPY: dict[str, Callable[..., Any]] = {
     **{
-        it: getattr(operator, it) for it in "add sub mul neg floordiv eq ne lt le gt ge xor".split()
+        it: getattr(operator, it)
+        for it in [
+            "add",
+            "sub",
+            "mul",
+            "neg",
+            "floordiv",
+            "eq",
+            "ne",
+            "lt",
+            "le",
+            "gt",
+            "ge",
+            "xor",
+        ]
     },
-    **{it: getattr(np, it) for it in "abs floor ceil round trunc sqrt exp log sin cos".split()},
-    **{it: getattr(np, it) for it in "minimum maximum fmod where".split()},
+    **{
+        it: getattr(np, it)
+        for it in ["abs", "floor", "ceil", "round", "trunc", "sqrt", "exp", "log", "sin", "cos"]
+    },
+    **{it: getattr(np, it) for it in ["minimum", "maximum", "fmod", "where"]},
     "div": np.divide,
     "rem": np.remainder,
     "pow": np.float_power,

@@ -73,7 +73,9 @@ class Importer:
             with np.errstate(all="ignore"):
                 text, interface = self._write(ir, case)
         except Refusal as refusal:
-            if self._learn(refusal.origins, case) or (SHAPES in refusal.origins and self._learn(frozenset(ir.read), case)):
+            if self._learn(refusal.origins, case) or (
+                SHAPES in refusal.origins and self._learn(frozenset(ir.read), case)
+            ):
                 return None
             raise ProgramError(str(refusal)) from None
         except Unsupported as reason:

@@ -204,7 +204,9 @@ hostjit_status hostjit_executable_stats(const hostjit_executable* executable,
                             ours.allocations,
                             ours.peak_bytes,
                             ours.live_bytes,
-                            ours.weight_bytes, ours.launches, ours.waits};
+                            ours.weight_bytes,
+                            ours.launches,
+                            ours.waits};
     std::memcpy(stats, &all, std::min(size, sizeof(all)));
   });
 }

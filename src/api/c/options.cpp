@@ -84,8 +84,8 @@ Options read_compile_options(const hostjit_compile_options* options) {
   read.cuda.tf32 = given.tf32;
   read.cuda.checked = given.checked;
   if (given.thin_rows != 0) {
- read.cuda.thin_rows = static_cast<int>(std::clamp<std::int64_t>(given.thin_rows, 0, INT32_MAX));
-}
+    read.cuda.thin_rows = static_cast<int>(std::clamp<std::int64_t>(given.thin_rows, 0, INT32_MAX));
+  }
   if (given.memory_limit != 0) {
     read.memory_limit = given.memory_limit;
   }

@@ -26,10 +26,7 @@ _SAME = {
     "or": "Or BitwiseOr",
     "xor": "Xor BitwiseXor",
     "not": "Not BitwiseNot",
-    **{
-        it.lower(): it
-        for it in ("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Expm1")
-    },
+    **{it.lower(): it for it in ("Abs", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Expm1")},
     **{it.lower(): it for it in ("Log1p", "Sigmoid", "Tanh", "Relu", "Sin", "Cos", "Where")},
 }
 for _operation, _operators in _SAME.items():

@@ -24,7 +24,6 @@ from hostjit._onnx.sizes import Size
 from hostjit._onnx.table import Node, converts
 from hostjit._onnx.tensors import F64, I64, Tensor, apply, cast, emit, reshape, where, widened
 
-
 _sum = partial(reduce, "sum")
 
 

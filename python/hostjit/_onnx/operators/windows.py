@@ -5,13 +5,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hostjit._onnx import sizes
-from hostjit._onnx.arrays import coordinates, full, integers, moved, narrow, positions, put, reduce
+from hostjit._onnx.arrays import (
+    coordinates,
+    fixed,
+    full,
+    integers,
+    moved,
+    narrow,
+    positions,
+    put,
+    reduce,
+)
 from hostjit._onnx.integers import coded_convolution
-from hostjit._onnx.arrays import fixed
-from hostjit._writer import Unsupported
 from hostjit._onnx.sliding import Windows, convolve
 from hostjit._onnx.table import Node, converts
 from hostjit._onnx.tensors import I64, Tensor, apply, cast, constant, emit, reshape, widened
+from hostjit._writer import Unsupported
 
 
 @converts("Conv")
@@ -135,11 +144,23 @@ def max_pool(
 
 @converts("MaxUnpool")
 def max_unpool(
-    x: Tensor, places: Tensor, wanted: Tensor | None = None, *, kernel_shape: Sequence[int], strides: Any = None, pads: Any = None
+    x: Tensor,
+    places: Tensor,
+    wanted: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Any = None,
+    pads: Any = None,
 ) -> Tensor:
     windows = Windows.over(x, kernel_shape, strides, None, pads)
-    steps = zip(x.shape[2:], windows.strides, kernel_shape, windows.before, windows.after, strict=True)
-    shape = integers(wanted) if wanted else [*x.shape[:2], *((n - 1) * s + k - b - a for n, s, k, b, a in steps)]
+    steps = zip(
+        x.shape[2:], windows.strides, kernel_shape, windows.before, windows.after, strict=True
+    )
+    shape = (
+        integers(wanted)
+        if wanted
+        else [*x.shape[:2], *((n - 1) * s + k - b - a for n, s, k, b, a in steps)]
+    )
     return reshape(put(full([sizes.product(shape)], 0, x.dtype), x, places), shape)
 
 
@@ -159,7 +180,9 @@ def average_pool(
     total = _pool("sum", widened(x), windows, ceil_mode)
     is_doubtful = ceil_mode and count_include_pad and max(windows.dilations) > 1
     if is_doubtful and list(map(fixed, total.shape[2:])) != windows.counts(x.shape[2:]):
-        raise Unsupported("with a dilated window that overhangs its padding, whose divisor ONNX's tests and reference disagree on")
+        raise Unsupported(
+            "with a dilated window that overhangs its padding, whose divisor ONNX's tests and reference disagree on"
+        )
     divisor = constant(1, I64)
     for at, (size, count) in enumerate(zip(x.shape[2:], total.shape[2:], strict=True)):
         before, after = windows.before[at], windows.after[at]

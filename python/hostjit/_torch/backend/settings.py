@@ -48,7 +48,12 @@ class Settings:
         # Dynamo compiles again when this changes.
         tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         limits = self.threads, self.memory_limit, dict(self.precision)
-        switches = {"graphs": self.graphs, "checked": self.checked, "thin_rows": self.thin_rows, "tf32": tf32}
+        switches = {
+            "graphs": self.graphs,
+            "checked": self.checked,
+            "thin_rows": self.thin_rows,
+            "tf32": tf32,
+        }
         return _options.native_options(
             device, self.engine, "auto", *limits, rank_timeout=self.rank_timeout, **switches
         )

@@ -12,11 +12,16 @@ namespace {
 
 bool assign(Settings& settings, std::string_view name, std::int64_t value) {
   static constexpr std::pair<std::string_view, std::int64_t Settings::*> members[] = {
-      {"capability", &Settings::capability}, {"devices", &Settings::devices},
-      {"memory", &Settings::memory},         {"order", &Settings::order},
-      {"patience", &Settings::patience},     {"reuse", &Settings::reuse},
-      {"heuristic", &Settings::heuristic},   {"drop_barrier", &Settings::drop_barrier},
-      {"drop_wait", &Settings::drop_wait},   {"drop_synchronize", &Settings::drop_synchronize},
+      {"capability", &Settings::capability},
+      {"devices", &Settings::devices},
+      {"memory", &Settings::memory},
+      {"order", &Settings::order},
+      {"patience", &Settings::patience},
+      {"reuse", &Settings::reuse},
+      {"heuristic", &Settings::heuristic},
+      {"drop_barrier", &Settings::drop_barrier},
+      {"drop_wait", &Settings::drop_wait},
+      {"drop_synchronize", &Settings::drop_synchronize},
       {"spoil_captures", &Settings::spoil_captures},
       {"quiet", &Settings::quiet},
   };

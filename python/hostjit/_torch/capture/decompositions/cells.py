@@ -15,7 +15,11 @@ def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
 
 @decomposes("_thnn_fused_lstm_cell.default")
 def lstm_cell(
-    given: Tensor, own: Tensor, cell: Tensor, bias: Tensor | None = None, own_bias: Tensor | None = None
+    given: Tensor,
+    own: Tensor,
+    cell: Tensor,
+    bias: Tensor | None = None,
+    own_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     enter, keep, new, leave = (_biased(given, bias) + _biased(own, own_bias)).chunk(4, 1)
     enter, keep, new, leave = enter.sigmoid(), keep.sigmoid(), new.tanh(), leave.sigmoid()
@@ -25,7 +29,12 @@ def lstm_cell(
 
 @decomposes("_thnn_fused_lstm_cell_backward_impl.default")
 def lstm_cell_backward(
-    of_output: Tensor | None, of_cell: Tensor | None, old: Tensor, cell: Tensor, gates: Tensor, has_bias: bool
+    of_output: Tensor | None,
+    of_cell: Tensor | None,
+    old: Tensor,
+    cell: Tensor,
+    gates: Tensor,
+    has_bias: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     enter, keep, new, leave = gates.chunk(4, 1)
     squashed = cell.tanh()
@@ -43,7 +52,11 @@ def lstm_cell_backward(
 
 @decomposes("_thnn_fused_gru_cell.default")
 def gru_cell(
-    given: Tensor, own: Tensor, state: Tensor, bias: Tensor | None = None, own_bias: Tensor | None = None
+    given: Tensor,
+    own: Tensor,
+    state: Tensor,
+    bias: Tensor | None = None,
+    own_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     first, second = _biased(given, bias).chunk(3, 1), _biased(own, own_bias).chunk(3, 1)
     reset, keep = ((first[at] + second[at]).sigmoid() for at in (0, 1))
