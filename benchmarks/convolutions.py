@@ -222,7 +222,8 @@ def layers(names: list[str], threads: int) -> None:
     print_table(["layer", "input", "ms", "over eager", "with gradients, ms", "over eager"], rows)
     for name, each in zip(("forward", "with gradients"), zip(*leads, strict=True), strict=True):
         print(
-            f"{name}: geometric mean {statistics.geometric_mean(each):.2f}x, least {min(each):.2f}x, {sum(it < 1 for it in each)} below 1x"
+            f"{name}: geometric mean {statistics.geometric_mean(each):.2f}x, "
+            f"least {min(each):.2f}x, {sum(it < 1 for it in each)} below 1x"
         )
 
 

@@ -24,7 +24,7 @@ def copy_rate(device: str) -> float:
 
 
 def matmuls(device: str, be_alone: Callable[[], None]) -> None:
-    """A figure is for one of a run of square matrices. At the larger size they outgrow the cache."""
+    """A figure is for one of a run of square matrices. The larger ones outgrow the cache."""
     trials = []
     for width, form in itertools.product((384, 2048) if device == "cuda" else (64,), FORMS):
         dtype = {"f16": torch.float16, "bf16": torch.bfloat16}.get(form, torch.float32)

@@ -46,7 +46,7 @@ def race(
 
 
 def tokens(device: str, be_alone: Callable[[], None]) -> None:
-    """SmolLM2-135M's architecture. The workload `decode` has one step beside a graph made by hand."""
+    """SmolLM2-135M's architecture. The workload `decode` has one step beside a captured graph."""
     if not find_spec("transformers"):
         print("it needs transformers")
         sys.exit(SKIPPED)

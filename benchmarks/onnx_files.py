@@ -15,7 +15,10 @@ import timing
 from published_onnx import FILES, inputs_of, path_of, peer
 from report import figure, print_table
 
-COLD = "import sys, time, hostjit; t = time.perf_counter(); hostjit.from_onnx(sys.argv[1]); print(time.perf_counter() - t)"
+COLD = (
+    "import sys, time, hostjit; t = time.perf_counter(); hostjit.from_onnx(sys.argv[1]); "
+    "print(time.perf_counter() - t)"
+)
 
 
 def race(*calls: partial) -> list[float]:
@@ -78,11 +81,13 @@ def torch_twin(names: list[str], threads: int) -> None:
 def growth(names: list[str], threads: int) -> None:
     def seconds(layers: int) -> float:
         body = " ".join(
-            f"s{at} = Shape(x{at})  m{at} = MatMul(x{at}, w)  r{at} = Reshape(m{at}, s{at})  t{at} = Tanh(r{at})  x{at + 1} = Add(t{at}, x{at})"
+            f"s{at} = Shape(x{at})  m{at} = MatMul(x{at}, w)  r{at} = Reshape(m{at}, s{at})  "
+            f"t{at} = Tanh(r{at})  x{at + 1} = Add(t{at}, x{at})"
             for at in range(layers)
         )
         model = onnx.parser.parse_model(
-            f'<ir_version: 10, opset_import: ["" : 21]> g (float[B, T, 64] x0, float[64, 64] w) => (x{layers}) {{ {body} }}'
+            '<ir_version: 10, opset_import: ["" : 21]> g (float[B, T, 64] x0, '
+            f"float[64, 64] w) => (x{layers}) {{ {body} }}"
         )
         start = time.perf_counter()
         hostjit.from_onnx(model, threads=threads)

@@ -1,4 +1,4 @@
-"""Fits a neural ODE to a damped spiral, and plots the fit. Each training step is one native call."""
+"""Fits a neural ODE to a damped spiral, and plots the fit. A training step is one native call."""
 
 import argparse
 import time

@@ -1,4 +1,4 @@
-"""Saves an ONNX file or a Transformers model as a program for `hostjit.load`, `hostjit run` and C."""
+"""Saves an ONNX file or a Transformers model for `hostjit.load`, `hostjit run` and C."""
 
 import argparse
 from pathlib import Path
@@ -35,7 +35,8 @@ def run(options: argparse.Namespace) -> None:
             )
         except ModuleNotFoundError as error:
             raise ProgramError(
-                f"{source} is no file, and a hub name needs {error.name}: pip install 'hostjit[transformers]'"
+                f"{source} is no file, and a hub name needs {error.name}: "
+                "pip install 'hostjit[transformers]'"
             ) from None
         model.save(output)
     elif options.max_length is not None:

@@ -135,7 +135,10 @@ class Case:
             f"inout %y: {type_of(y)}",
         ]
         constant = f'%w = constant(name="w") : {type_of(rest[0])}' if is_constant else ""
-        text = f"func @f({', '.join(parameters)}) {{ {constant} %s = {operation} : {type_of(y)} add(%s, %y, out=%y) return }}"
+        text = (
+            f"func @f({', '.join(parameters)}) {{ {constant} %s = {operation} : "
+            f"{type_of(y)} add(%s, %y, out=%y) return }}"
+        )
         arguments = [guarded(it, is_at_end) for it in (x, *rest * (not is_constant), y)]
         compiled = hostjit.compile(text, weights={"w": rest[0]} if is_constant else {}, **options)
         if options.get("device") == "cuda":
@@ -155,7 +158,10 @@ class Case:
         )
 
     def convolution(self):
-        return f"convolution(%x, %w, {self.attributes()}, groups={self.groups}, transposed={str(self.is_transposed).lower()})"
+        return (
+            f"convolution(%x, %w, {self.attributes()}, groups={self.groups}, "
+            f"transposed={str(self.is_transposed).lower()})"
+        )
 
 
 def hostjit_name(dtype):
@@ -173,7 +179,8 @@ def check_convolution(seed, **options):
             y = case.convolve(x, w.requires_grad_())
             (gradient,) = torch.autograd.grad(y, w, seeds := torch.randn_like(y))
         case.check(
-            f"convolution_gradient(%x, %w, window={case.window}, {case.attributes()}, groups={case.groups})",
+            f"convolution_gradient(%x, %w, window={case.window}, "
+            f"{case.attributes()}, groups={case.groups})",
             (x, seeds),
             gradient,
             **options,
@@ -202,7 +209,8 @@ def check_pooling(seed, **options):
         )[reduce == "argmax"]
     transposed = str(case.is_transposed).lower()
     case.check(
-        f'pool(%x, reduce="{reduce}", window={case.window}, {case.attributes()}, transposed={transposed})',
+        f'pool(%x, reduce="{reduce}", window={case.window}, '
+        f"{case.attributes()}, transposed={transposed})",
         (x,),
         wanted,
         **options,

@@ -102,7 +102,10 @@ class TestEmulated:
     def test_weights_on_the_device_stay_there(self):
         w, x = normal(20, 8), normal(2, 8)
         given = hostjit.to_device(w)
-        text = 'func @f(%x: f32[2, 8]) {\n%w = constant(name="w") : f32[20, 8]\n%y = linear(%x, %w)\nreturn %y }'
+        text = (
+            'func @f(%x: f32[2, 8]) {\n%w = constant(name="w") : f32[20, '
+            "8]\n%y = linear(%x, %w)\nreturn %y }"
+        )
         before = counted("cuMemcpyDtoHAsync") + counted("cuMemcpyHtoDAsync")
         function = hostjit.compile(text, "cuda", weights={"w": given})
         assert counted("cuMemcpyDtoHAsync") + counted("cuMemcpyHtoDAsync") == before
@@ -166,7 +169,8 @@ class TestEmulated:
 
     def test_an_onnx_model(self):
         text = """(float[N, 3, T] x) => (y, at) {
-          c = Conv<pads=[1, 1]>(x, f)  t = Transpose<perm=[2, 0, 1]>(c)  s, h = LSTM<hidden_size=4>(t, w, r)
+          c = Conv<pads=[1, 1]>(x, f)  t = Transpose<perm=[2, 0, 1]>(c)
+            s, h = LSTM<hidden_size=4>(t, w, r)
           q, scale, zero = DynamicQuantizeLinear(h)  y = MatMulInteger(q, m, zero)
           positive = Relu(s)  at = NonZero(positive)
         }"""

@@ -1,4 +1,4 @@
-"""Programs whose state is easy to get wrong: each must leave under `jit` what it leaves in eager."""
+"""Programs with state that is tricky: each must leave under `jit` what it leaves in eager."""
 
 import collections
 import functools

@@ -1,4 +1,4 @@
-"""Solves, inverses, determinants and Cholesky factors, written out and by LAPACK, with gradients."""
+"""Solves, inverses, determinants and factors, written out and by LAPACK, with gradients."""
 
 import pytest
 import torch

@@ -93,7 +93,10 @@ def test_damaged_files(tmp_path):
 
 
 def test_a_flipped_byte_gives_a_model_or_an_error():
-    text = "(float[N, 2, 6] x) => (y) { c = Conv<pads=[1, 1]>(x, w)  s = Shape(c)  t = Reshape(c, s)  y = Softmax<axis=1>(t) }"
+    text = (
+        "(float[N, 2, 6] x) => (y) { c = Conv<pads=[1, 1]>(x, w)  s = Shape(c)  "
+        "t = Reshape(c, s)  y = Softmax<axis=1>(t) }"
+    )
     data, refused = model(text, w=normal(2, 2, 3)).SerializeToString(), 0
     for at in range(len(data)):
         for mask in (1, 0x82):
@@ -110,7 +113,8 @@ def test_all_missing_operators_are_listed():
     text = """(float[2] x, bool c) => (y) {
       [first] a = Frobnicate(x)
       [second] b = com.microsoft.Unheard(a)
-      y = If(c) <then_branch = t () => (p) { [third] p = elsewhere.Add(b, b) }, else_branch = e () => (q) { q = Neg(b) }>
+      y = If(c) <then_branch = t () => (p) { [third] p = elsewhere.Add(b, b) },
+        else_branch = e () => (q) { q = Neg(b) }>
     }"""
     with pytest.raises(hostjit.ProgramError) as caught:
         hostjit.from_onnx(model(text))
@@ -141,7 +145,10 @@ def test_refusals(body, opset, message):
 
 def nested_functions(depth, calls):
     header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
-    text = f"(float[2] x) => (y) {{ y = local.F{depth}(x) }} {header} F0 (a) => (b) {{ b = Add(a, a) }}"
+    text = (
+        f"(float[2] x) => (y) {{ y = local.F{depth}(x) }} {header} F0 (a) => (b) {{ b = Add(a, "
+        "a) }"
+    )
     for at in range(depth):
         body = "b = local.F{0}(a)" if calls == 1 else "t = local.F{0}(a)  b = local.F{0}(t)"
         text += f" {header} F{at + 1} (a) => (b) {{ {body.format(at)} }}"
@@ -274,12 +281,16 @@ def test_convert_needs_no_torch_and_its_result_no_onnx(tmp_path, cli):
     np.save(tmp_path / "x.npy", normal(3, 64))
 
     def run(hidden, code):
-        prelude = f"import sys; sys.modules.update(dict.fromkeys({hidden})); import hostjit, numpy, runpy; "
+        prelude = (
+            f"import sys; sys.modules.update(dict.fromkeys({hidden})); "
+            "import hostjit, numpy, runpy; "
+        )
         subprocess.run([sys.executable, "-c", prelude + code], cwd=tmp_path, check=True)
 
     run(
         ["torch"],
-        "sys.argv[1:] = 'convert m.onnx --precision INT8'.split(); runpy.run_module('hostjit', run_name='__main__')",
+        "sys.argv[1:] = 'convert m.onnx --precision INT8'.split(); "
+        "runpy.run_module('hostjit', run_name='__main__')",
     )
     run(["torch", "onnx"], "numpy.save('y.npy', hostjit.load('m.hir')(x=numpy.load('x.npy'))['y'])")
     assert 1e-3 < np.abs(np.load(tmp_path / "y.npy") - normal(3, 64) @ normal(64, 64)).max() < 0.5

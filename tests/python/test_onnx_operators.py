@@ -70,7 +70,8 @@ def test_size_arithmetic_leaves_no_kernel():
 
 def test_a_loop_that_stops_by_itself_grows_what_it_carries_and_stacks():
     text = """(float[N] x, float limit) => (grown, totals) {
-      grown, totals = Loop("", go, x) <body = b (int64 i, bool c, float[?] a) => (more, next, total) {
+      grown, totals = Loop("", go, x)
+        <body = b (int64 i, bool c, float[?] a) => (more, next, total) {
         total = ReduceSum<keepdims=0>(a)  last = Unsqueeze(total, first)
         next = Concat<axis=0>(a, last)  more = Less(total, limit) }>
     }"""
@@ -83,7 +84,8 @@ def test_a_loop_that_stops_by_itself_grows_what_it_carries_and_stacks():
 def test_nested_loops_read_outer_names_and_may_not_run():
     text = """(int64 n, float[K] x) => (y, rows) {
       y, rows = Loop(n, "", x) <body = b (int64 i, bool c, float[K] a) => (c, next, row) {
-        next = Loop(i, "", a) <body = inner (int64 j, bool d, float[K] s) => (d, t) { t = Add(s, x) }>
+        next = Loop(i, "", a)
+          <body = inner (int64 j, bool d, float[K] s) => (d, t) { t = Add(s, x) }>
         row = Neg(next) }>
     }"""
     f, x = hostjit.from_onnx(model(text)), np.array([1, 2, 3], "f4")
@@ -94,21 +96,23 @@ def test_nested_loops_read_outer_names_and_may_not_run():
 
 
 def test_branches_of_different_sizes_and_ranks():
-    branches = (
-        "y = If(c) <then_branch = t () => (p) { p = %s }, else_branch = e () => (q) { q = Neg(x) }>"
-    )
-    proto = model("(float[N] x, bool c) => (y) { %s }" % branches % "Concat<axis=0>(x, x)")
+    def branches(taken):
+        return f"""y = If(c) <then_branch = t () => (p) {{ p = {taken} }},
+          else_branch = e () => (q) {{ q = Neg(x) }}>"""
+
+    proto = model(f"(float[N] x, bool c) => (y) {{ {branches('Concat<axis=0>(x, x)')} }}")
     check(proto, [normal(3), np.array(True)], [normal(3), np.array(False)])
     condition = "s = Shape<start=1>(x)  c = Equal(s, one)"
     proto = model(
-        "(float[N, M] x) => (y) { %s %s }" % (condition, branches % "Squeeze(x, one)"), one=[1]
+        f"(float[N, M] x) => (y) {{ {condition} {branches('Squeeze(x, one)')} }}", one=[1]
     )
     check(proto, [normal(3, 1)], [normal(3, 2)], [normal(4, 1)])
 
 
 def test_images_of_any_size_keep_their_channels_last():
     text = """(float[N, 3, H, W] x) => (y) {
-      c = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, w, b)  n = BatchNormalization(c, b, b, b, v)
+      c = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, w, b)
+        n = BatchNormalization(c, b, b, b, v)
       p = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(n)  j = Concat<axis=1>(p, p)
       u = Resize<mode="linear">(j, "", scales)  t = ConvTranspose<strides=[2, 2]>(u, wt)
       i = InstanceNormalization(t, b, b)  r = Relu(i)  y = GlobalAveragePool(r)
@@ -171,7 +175,10 @@ def test_integer_products_are_exact(least, inner, is_on_kernels, engine, tmp_pat
 @pytest.mark.parametrize("settings", ["pads=[2, 1], dilations=[2]", "strides=[2]"])
 @pytest.mark.parametrize("taps", [1, 3])
 def test_an_integer_convolution_pads_with_the_zero_point(settings, taps, tmp_path):
-    text = f"(float[1, 40, T] x) => (y) {{ q, s, z = DynamicQuantizeLinear(x)  y = ConvInteger<{settings}>(q, w, z, wz) }}"
+    text = (
+        "(float[1, 40, T] x) => (y) { q, s, z = DynamicQuantizeLinear(x)  "
+        f"y = ConvInteger<{settings}>(q, w, z, wz) }}"
+    )
     proto = model(text, w=codes("u1", 20, 40, taps) // 2, wz=np.uint8(69))
     f = check(proto, [normal(1, 40, 9)], [normal(1, 40, 30) + 1], tolerance=0)
     assert "quantized_convolution" in saved_text(f, tmp_path)
@@ -202,7 +209,10 @@ def test_quantize_and_dequantize_around_a_layer(layer, shape, axis, tmp_path):
 def test_four_bit_blocks(level, tolerance, zeros, tmp_path):
     nibbles, points, scales = codes("u1", 20, 96) % 16, codes("u1", 20, 4) % 16, normal(20, 3)
     packed, z = (it[:, 0::2] + 16 * it[:, 1::2] for it in (nibbles, points))
-    text = f"(float[N, 90] x) => (y) {{ y = com.microsoft.MatMulNBits<K=90, N=20, bits=4, block_size=32, accuracy_level={level}>(x, w, s{zeros}) }}"
+    text = (
+        "(float[N, 90] x) => (y) { y = com.microsoft.MatMulNBits<K=90, N=20, bits=4, "
+        f"block_size=32, accuracy_level={level}>(x, w, s{zeros}) }}"
+    )
     f, x = hostjit.from_onnx(model(text, w=packed.reshape(20, 3, 16), s=scales, z=z)), normal(3, 90)
     matrix = (nibbles.astype("f4") - (points[:, :3].repeat(32, 1) if zeros else 8)) * scales.repeat(
         32, 1
@@ -216,8 +226,10 @@ def test_what_onnx_runtime_fuses():
     x, skip, scale = normal(2, 3, 8), normal(2, 3, 8, seed=1), normal(8)
     fused = """n, "", "", t = com.microsoft.SkipLayerNormalization<epsilon=0.01>(x, s, w, w, w)
       g = com.microsoft.FastGelu(n, w)  y = com.microsoft.FusedMatMul<transA=1, alpha=0.5>(g, t)"""
-    plain = """u = Add(x, s)  t = Add(u, w)  n = LayerNormalization<epsilon=0.01>(t, w, w)  a = Add(n, w)
-      g = Gelu<approximate="tanh">(a)  r = Transpose<perm=[0, 2, 1]>(g)  p = MatMul(r, t)  y = Mul(p, half)"""
+    plain = """u = Add(x, s)  t = Add(u, w)  n = LayerNormalization<epsilon=0.01>(t, w, w)
+      a = Add(n, w)
+      g = Gelu<approximate="tanh">(a)  r = Transpose<perm=[0, 2, 1]>(g)  p = MatMul(r, t)
+        y = Mul(p, half)"""
     fused, plain = (
         model(f"(float[2, 3, 8] x) => (y) {{ {it} }}", s=skip, w=scale, half=np.float32(0.5))
         for it in (fused, plain)
@@ -255,7 +267,8 @@ def test_layers_that_are_written_out_are_recognised(cli, tmp_path):
     text = """(float[B, T, 8] x, float[B, 1, T] mask) => (y) {
       m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean<axes=[-1]>(p)
       e = Add(v, eps)  s = Sqrt(e)  n = Div(d, s)
-      k = Transpose<perm=[0, 2, 1]>(x)  qk = MatMul(n, k)  scaled = Div(qk, two)  masked = Add(scaled, mask)
+      k = Transpose<perm=[0, 2, 1]>(x)  qk = MatMul(n, k)  scaled = Div(qk, two)
+        masked = Add(scaled, mask)
       w = Softmax<axis=-1>(masked)  a = MatMul(w, x)
       r = Div(a, root)  f = Erf(r)  g = Add(f, one)  h = Mul(a, g)  y = Mul(h, half)
     }"""

@@ -8,10 +8,13 @@ VOCABULARY = 97
 SIZES = {
     VOCABULARY: "vocab_size decoder_vocab_size vocab_size_per_layer_input",
     64: "hidden_size d_model n_embd word_embed_proj_dim dim",
-    96: "intermediate_size d_ff ffn_dim n_inner encoder_ffn_dim decoder_ffn_dim moe_intermediate_size dff",
-    2: "num_hidden_layers num_layers n_layer n_layers num_decoder_layers encoder_layers decoder_layers "
+    96: "intermediate_size d_ff ffn_dim n_inner encoder_ffn_dim "
+    "decoder_ffn_dim moe_intermediate_size dff",
+    2: "num_hidden_layers num_layers n_layer n_layers num_decoder_layers "
+    "encoder_layers decoder_layers "
     "num_key_value_heads num_experts_per_tok",
-    4: "num_attention_heads num_heads n_head n_heads encoder_attention_heads decoder_attention_heads "
+    4: "num_attention_heads num_heads n_head n_heads "
+    "encoder_attention_heads decoder_attention_heads "
     "num_experts num_local_experts n_routed_experts",
     16: "head_dim d_kv",
     8: "rotary_dim",

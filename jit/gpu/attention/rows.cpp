@@ -2,6 +2,7 @@
 // their lanes along a key or a value, and put their softmaxes together at the end.
 #include <algorithm>
 
+#include "jit/common/math/functions.hpp"
 #include "jit/gpu/attention/share.hpp"
 #include "kernel/gpu_schedule.hpp"
 #include "runtime/cuda/abi.hpp"

@@ -106,7 +106,7 @@ class LanguageModel:
     def generate(
         self, input_ids: Any, attention_mask: Any = None, *, streamer: Any = None, **settings: Any
     ) -> Any:
-        """As Transformers' `generate`, in one native call; with a `streamer`, one for each token."""
+        """As Transformers' `generate`, in one native call; with a `streamer`, one a token."""
         arguments = self._prepare(input_ids, attention_mask, settings, streamer is not None)
         if streamer is None:
             return _like(input_ids, collections.deque(self._run(arguments), maxlen=1)[0])

@@ -1,4 +1,4 @@
-"""Puts the token loop, which the `.hir` files beside this one hold, around a model's forward pass."""
+"""Puts the token loop, which the `.hir` files here hold, around a model's forward pass."""
 
 import re
 import textwrap

@@ -1,4 +1,4 @@
-"""Checks the keywords of `generate`, with the model's defaults, and puts them in the loop's terms."""
+"""Checks the keywords of `generate`, with the model's defaults, and gives the loop's arguments."""
 
 import math
 import numbers

@@ -84,7 +84,7 @@ class Functions:
         return count, height
 
     def inlined(self, node: Any, opsets: Opsets, inputs: Sequence[Any]) -> tuple[Any, Opsets]:
-        """The graph that a node stands for, whose inputs and outputs are those that the node has."""
+        """The graph that a node stands for, with the inputs and outputs that the node has."""
         call, function = onnx.NodeProto(op_type="call", domain="local"), onnx.FunctionProto()
         call.attribute.extend(node.attribute)
         if local := self.local(node):

@@ -114,7 +114,7 @@ class Importer:
         parameters, inputs = [], {}
         for port in ports:
             shape: list[Any] = []
-            declared = port.shape if port.shape is not None else shapes[port.name]
+            declared: Any = port.shape if port.shape is not None else shapes[port.name]
             for at, size in enumerate(declared):
                 if not isinstance(size, int) and port.name in shapes:
                     size = size if shapes[port.name][at] is None else shapes[port.name][at]

@@ -1,4 +1,4 @@
-"""An ONNX model as a function of its inputs. It has one compiled variant, or makes more as needed."""
+"""An ONNX model as a function of its inputs. It compiles more variants as needed."""
 
 import itertools
 import os

@@ -34,7 +34,8 @@ def _within(shape: Sequence[Size], depth: int) -> Shape:
 def _merged(shape: Shape, dtype: Any, other: Tensor) -> Shape:
     if (len(shape), dtype) != (other.rank, other.dtype):
         raise ValueError(
-            f"one path gives {dtype} of rank {len(shape)}, and another {other.dtype} of rank {other.rank}"
+            f"one path gives {dtype} of rank {len(shape)}, "
+            f"and another {other.dtype} of rank {other.rank}"
         )
     return [a if a == b else None for a, b in zip(shape, other.shape, strict=True)]
 
@@ -134,7 +135,8 @@ def loop(
         if it.is_carried
     ]
     entries = [
-        f"{value.name}: {ir.text(it.dtype)}[{', '.join('?' if s is None else ir.text(s) for s in shape)}]"
+        f"{value.name}: "
+        f"{ir.text(it.dtype)}[{', '.join('?' if s is None else ir.text(s) for s in shape)}]"
         f" = {ir.text(it)}"
         for value, it, shape in slots
     ]

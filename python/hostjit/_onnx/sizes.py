@@ -213,4 +213,4 @@ def ceiling(dividend: Size, divisor: Size) -> Any:
 
 
 def product(sizes: Iterable[Size]) -> Any:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)

@@ -81,7 +81,7 @@ class Tensor(Spelt):
         if array.size <= _INLINE:
             return ir.pure("constant", values=array.ravel().tolist(), type=self).name
         if not self.name_of_weight:
-            self.name_of_weight = ir.weight(np.require(array, requirements="CA"), self.label)
+            self.name_of_weight = ir.weight(np.require(array, requirements=["C", "A"]), self.label)
         value = ir("constant", name=self.name_of_weight, type=Tensor(array.dtype, self.shape))
         return (value if array is self.known else ir("cast", value, dtype=self.dtype)).name
 

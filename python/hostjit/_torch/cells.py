@@ -16,8 +16,8 @@ def step(
     bias: Any = None,
     projection: Any = None,
 ) -> list[Any]:
-    """`do` performs an operation of the IR's. `given` is what the input adds to the gates, which are
-    in PyTorch's order. The state is the output, and for an LSTM then the cell."""
+    """`do` performs an operation of the IR's. `given` is what the input adds to the gates, which
+    are in PyTorch's order. The state is the output, and for an LSTM then the cell."""
 
     def gate(gates: Any, at: int) -> Any:
         return do("slice", gates, dim=-1, start=at * width, stop=(at + 1) * width)

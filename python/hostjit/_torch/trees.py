@@ -26,7 +26,7 @@ class Tree:
                 keeps = at < len(like) and torch.can_cast(
                     torch.result_type(like[at], leaf), like[at].dtype
                 )
-                leaf = torch.full((), leaf, dtype=like[at].dtype if keeps else None)  # type: ignore[arg-type]
+                leaf = torch.full((), leaf, dtype=like[at].dtype if keeps else None)
             elif not isinstance(leaf, Tensor):
                 raise ProgramError(f"{self.path(at)} is a {type(leaf).__name__}, and not a tensor")
             self.tensors.append(leaf)

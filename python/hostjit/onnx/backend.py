@@ -24,7 +24,8 @@ class _Prepared(base.BackendRep):
         else:
             outputs = self._model(*map(_array, inputs))
         names = [it.name for it in self._model.outputs]
-        results: tuple[Any, ...] = base.namedtupledict("Outputs", names)(*map(outputs.get, names))
+        named: Any = base.namedtupledict("Outputs", names)
+        results: tuple[Any, ...] = named(*map(outputs.get, names))
         return results
 
 

@@ -1,4 +1,4 @@
-"""Random operators. Each call draws a key; with a `seed`, the key is that and the number of the call."""
+"""Random operators. Each call draws a key; with a `seed`, it is that and the call's number."""
 
 import math
 from collections.abc import Sequence

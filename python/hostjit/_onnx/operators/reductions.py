@@ -80,7 +80,7 @@ def _reduction(
     return y
 
 
-for _name, _formula in {
+_FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Sum": _sum,
     "Prod": partial(reduce, "prod"),
     "Max": partial(reduce, "amax"),
@@ -91,7 +91,8 @@ for _name, _formula in {
     "SumSquare": lambda x, *rest: reduce("sum", x * x, *rest),
     "LogSum": _real(lambda x, *rest: apply("log", reduce("sum", x, *rest))),
     "LogSumExp": _real(_log_sum_exp),
-}.items():
+}
+for _name, _formula in _FORMULAS.items():
     converts(f"Reduce{_name}")(partial(_reduction, _formula))
 
 

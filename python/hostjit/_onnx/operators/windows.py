@@ -181,7 +181,8 @@ def average_pool(
     is_doubtful = ceil_mode and count_include_pad and max(windows.dilations) > 1
     if is_doubtful and list(map(fixed, total.shape[2:])) != windows.counts(x.shape[2:]):
         raise Unsupported(
-            "with a dilated window that overhangs its padding, whose divisor ONNX's tests and reference disagree on"
+            "with a dilated window that overhangs its padding, "
+            "whose divisor ONNX's tests and reference disagree on"
         )
     divisor = constant(1, I64)
     for at, (size, count) in enumerate(zip(x.shape[2:], total.shape[2:], strict=True)):

@@ -48,7 +48,7 @@ class Draws:
         return drawn
 
     def table(self) -> dict[Any, Callable[..., Any]]:
-        table = {}
+        table: dict[Any, Callable[..., Any]] = {}
         for name, sample in _SAMPLERS.items():
             for packet in (name, f"{name}_"):
                 for overload in getattr(aten, packet).overloads() if hasattr(aten, packet) else ():
@@ -101,7 +101,7 @@ class Source:
         """In [0, 1), also once it is rounded to `dtype`."""
         digits = 1 - int(math.log2(torch.finfo(dtype or self.dtype).eps))
         whole = self.bits() & 2**digits - 1
-        return (whole.int() if digits < 32 else whole).to(self.dtype) * 2.0**-digits
+        return torch.mul((whole.int() if digits < 32 else whole).to(self.dtype), 2.0**-digits)
 
     def exponential(self) -> Tensor:
         """Never 0, and as fine near it as the dtype is."""

@@ -14,7 +14,8 @@ from hostjit._torch import cells, compat
 
 torch.library.define(
     "hostjit::recurrence",
-    "(str kind, Tensor given, Tensor[] state, Tensor weight, Tensor? bias, Tensor? projection, bool reverse) -> Tensor[]",
+    "(str kind, Tensor given, Tensor[] state, Tensor weight, Tensor? bias, "
+    "Tensor? projection, bool reverse) -> Tensor[]",
 )
 torch.library.register_fake(
     "hostjit::recurrence",
@@ -62,7 +63,7 @@ def _layers(
         for at in range(layer * directions, (layer + 1) * directions):
             of_input, weight, *rest = parameters[at * each : (at + 1) * each]
             input_bias, bias = (rest.pop(0), rest.pop(0)) if has_biases else (None, None)
-            if kind != "gru" and input_bias is not None:
+            if kind != "gru" and input_bias is not None and bias is not None:
                 input_bias, bias = input_bias + bias, None
             state = [it[at] for it in (initial if kind == "lstm" else [initial])]
             recur = _scanned if _loops.tracing.recorder else torch.ops.hostjit.recurrence

@@ -70,7 +70,7 @@ class Slots:
 
 class Layer(cache_utils.DynamicLayer):
     def __init__(self, slots: Slots) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.slots = slots
 
     def update(
@@ -90,7 +90,8 @@ def cache_over(slots: Slots, config: Any) -> Any:
     cache = cache_utils.DynamicCache(config=config)
     for kind in {type(it).__name__ for it in cache.layers}.difference(_SERVED):
         raise ProgramError(
-            f"the model keeps a recurrent or compressed state ({kind}), and not only keys and values"
+            f"the model keeps a recurrent or compressed state ({kind}), "
+            "and not only keys and values"
         )
     cache.layers = [Layer(slots) for _ in cache.layers]
     # Some decoders have more layers than their configuration counts.

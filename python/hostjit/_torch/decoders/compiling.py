@@ -28,7 +28,7 @@ _DEFAULT_LENGTH = 2048
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Importing and tracing make millions of objects that stay, which Python would keep visiting."""
+    """Importing and tracing make millions of lasting objects, which Python would keep visiting."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

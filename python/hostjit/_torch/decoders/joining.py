@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 
 def join_linear_layers(body: Graph, kind_of: Callable[[Node], Hashable]) -> None:
-    """`kind_of` is equal for placeholders that may be joined, and None for any that is no weight."""
+    """`kind_of` is equal for placeholders that may be joined, and None for what is no weight."""
     aliasing = Aliasing(list(body.nodes))
     groups: dict[Hashable, dict[Node, list[Any]]] = {}
     for node in body.find_nodes(op="call_function", target=aten.linear.default):

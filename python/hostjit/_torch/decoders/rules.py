@@ -1,4 +1,4 @@
-"""Finds the length at which a model's rule for positions changes, as a scaled rotary embedding's may.
+"""Finds the length at which a model's rule for positions changes, as a rotary embedding's may.
 
 Such a rule looks at the greatest position of a step. Past that length the keys in the cache were
 made by another rule, and a prompt that is read in chunks would not be read as in one piece.
@@ -45,7 +45,8 @@ class RuleRecorder(Recorder):
 
     def _summaries(self) -> list[Node]:
         (positions,) = self.graph.find_nodes(op="placeholder", target="positions")
-        derived, summaries = {positions}, {}
+        derived = {positions}
+        summaries: dict[Any, Any] = {}
         of_text = set(self.graph.find_nodes(op="placeholder", target="tokens"))
         for node in self.graph.nodes:
             if not of_text.isdisjoint(node.all_input_nodes):

@@ -1,4 +1,4 @@
-"""Traces one step of generation: the model's own code, given some tokens after those in the cache."""
+"""Traces one step of generation: the model's own code, on tokens that follow the cached ones."""
 
 import copy
 import inspect

@@ -39,7 +39,7 @@ class StridesMatter(Exception):
 
 
 class Arguments:
-    """The test is Python that is put together here, of indices and symbols alone: `a` is the leaves,
+    """The test is Python that is written here, of indices and symbols alone: `a` is the leaves,
     `h` the optimizers' numbers, and `c` the constants."""
 
     def __init__(
@@ -121,14 +121,15 @@ class Arguments:
         return example
 
     def guard_memory(self, written: Collection[Node], deferred: Collection[int]) -> None:
-        """Strides decide whether a write to `x.contiguous()` is one to `x`. And no argument may show
+        """Strides decide whether a write to `x.contiguous()` is one to `x`. No argument may show
         the storages whose writes are `deferred`."""
         for at, node in self.nodes.items():
             if not isinstance(real := self._leaves[at], Tensor):
                 continue
             if deferred:
                 self._tests.append(
-                    f"{self._constant(compat.storage_of)}(a[{at}]) not in {self._constant(deferred)}"
+                    f"{self._constant(compat.storage_of)}(a[{at}]) "
+                    f"not in {self._constant(deferred)}"
                 )
             if self._has_strides and not real.is_contiguous():
                 self._tests.append(f"a[{at}].stride() == {real.stride()}")

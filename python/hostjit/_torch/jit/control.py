@@ -130,7 +130,7 @@ class Control:
 
 @dataclass(eq=False)
 class Scan(Control):
-    """Its results are the carries, the stacked `y`s, and the carries that a gradient starts from."""
+    """It gives the carries, the stacked `y`s, and the carries that a gradient starts from."""
 
     region: Region
     effects: list[Node]

@@ -103,7 +103,8 @@ def effects_of(reach: Reach, returned: Any) -> Effects:
 
 def line_that_changes(run: Callable[[], object], has_changed: Callable[[], bool]) -> str:
     """Runs it again, and looks after each of the user's lines."""
-    found, last, before = [], [""], sys.gettrace()
+    found: list[str] = []
+    last, before = [""], sys.gettrace()
 
     def watch(frame: FrameType, event: str, _: object) -> Any:
         if found or not recording.is_users(frame):

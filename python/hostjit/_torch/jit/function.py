@@ -155,5 +155,8 @@ class JitFunction:
                 else "an argument or a hyperparameter"
             )
             name = getattr(self, "__name__", "the function")
-            message = f"{name} has been traced {self._traces} times, now since {self._latest.change() or other} changed"
+            message = (
+                f"{name} has been traced {self._traces} times, "
+                f"now since {self._latest.change() or other} changed"
+            )
             warnings.warn(message, RetraceWarning, stacklevel=4)

@@ -138,7 +138,8 @@ def scan(
     if _is_transformed():
         if count > _MOST_UNROLLED:
             raise ProgramError(
-                f"under a transform of torch.func a scan is written out, for up to {_MOST_UNROLLED} "
+                "under a transform of torch.func a scan is written out, "
+                f"for up to {_MOST_UNROLLED} "
                 "trips: use torch.autograd.grad around it, or move the transform into its body"
             )
         return plain_loops.scan(body, init, xs, length, reverse, checkpoint, None)

@@ -27,7 +27,7 @@ _LARGEST_LITERAL = 256
 
 @dataclass(eq=False)
 class Region:
-    """The body of a loop, or a branch. Its nodes lie in the one graph, and are marked as its own."""
+    """The body of a loop, or a branch. Its nodes lie in the one graph, marked as its own."""
 
     parent: "Region | None"
     nodes: list[Node] = field(default_factory=list)
@@ -66,7 +66,7 @@ class JitRecorder(Recorder):
         if func in self._first:
             return self._first[func]
         is_dropout = "dropout" in func.name() and "backward" not in func.name()
-        return func.decompose if is_dropout else super().parts_of(func)  # type: ignore[no-any-return]
+        return func.decompose if is_dropout else super().parts_of(func)
 
     def capture(self, name: str, real: Tensor) -> Tensor:
         self._on_capture(real)

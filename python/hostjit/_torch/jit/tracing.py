@@ -71,7 +71,8 @@ def trace(
             line = _Tracer(function, leaves, spec, dynamic).line_that_changes(lost.place)
             raise ProgramError(
                 f"jit cannot repeat the change of {lost.place.name}, which would happen only once, "
-                f"in the trace: return the value and store it outside, or keep it in a tensor\n{line}"
+                "in the trace: return the value and store it outside, "
+                f"or keep it in a tensor\n{line}"
             ) from None
 
 
@@ -139,7 +140,7 @@ class _Tracer:
                 branches.listening(sizes[0], self.heard, only_python=True)
                 if sizes
                 else contextlib.nullcontext(),
-                contextlib.redirect_stdout(_Silence(sys.stdout)),  # type: ignore[type-var]
+                contextlib.redirect_stdout(_Silence(sys.stdout)),
             ):
                 stack.enter_context(context)
             yield
@@ -157,7 +158,8 @@ class _Tracer:
                 result = self.function(*args, **kwargs)
         except compat.DependsOnData as error:
             _refuse(
-                "jit cannot follow Python code that depends on a tensor's value: write a branch with "
+                "jit cannot follow Python code that depends on a tensor's value: "
+                "write a branch with "
                 "hostjit.cond or torch.where, and a loop with hostjit.while_loop",
                 error,
             )
@@ -211,12 +213,13 @@ class _Tracer:
         for example in self.arguments.examples:
             if isinstance(example, Tensor) and example.is_leaf and example.grad is not None:
                 raise ProgramError(
-                    "backward() reaches an argument that requires grad: capture that tensor instead, "
+                    "backward() reaches an argument that requires grad: "
+                    "capture that tensor instead, "
                     "or return its gradient from torch.autograd.grad"
                 )
 
     def _finish(self, left: effects.Effects) -> set[int]:
-        """A captured tensor is written once, at the end, so that its updates fuse. Gives the storages
+        """A captured tensor is written once, at the end, so its updates fuse. Gives the storages
         of those, which no argument may then share."""
         recorder = self.recorder
         recorder.finish(left.results)

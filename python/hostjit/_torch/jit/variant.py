@@ -19,7 +19,7 @@ from hostjit._torch.jit.tracing import Trace
 MISS: Any = object()
 
 
-class SingularError(RunError, torch.linalg.LinAlgError):  # type: ignore[misc]
+class SingularError(RunError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
     """A matrix is singular, or not positive-definite."""
 
 
@@ -51,7 +51,7 @@ class Variant:
                 owners = [place.holder for place, _, used in run if used]
                 self._readers.append(lambda owners=owners: [it.grad for it in owners])  # type: ignore[misc]
             else:
-                self._readers += [lambda it=it: _leaves_in(*it) for it in run]  # type: ignore[misc]
+                self._readers += [lambda it=it: _leaves_in(*it) for it in run]
 
     def change(self) -> str | None:
         """What is no longer as the trace found it."""

@@ -122,7 +122,8 @@ def _lu_solve(
     lu: Tensor, pivots: Tensor, b: Tensor, left: bool = True, adjoint: bool = False
 ) -> Tensor:
     if not left:
-        return _lu_solve(lu, pivots, b.mT, True, not adjoint).mT
+        transposed: Tensor = _lu_solve(lu, pivots, b.mT, True, not adjoint)
+        return transposed.mT
     if adjoint:
         x = _pivoted(_triangular(lu.mT, _triangular(lu.mT, b, False), True, True), pivots, True)
     else:
