@@ -100,14 +100,6 @@ void check_options(const Options& options) {
 }
 
 Program at_precision(const Program& program, const Options& options) {
-  if (!device_named(options.device).is_cpu()) {
-    for (const passes::PrecisionRule& rule : passes::precision_rules(options.precision)) {
-      if (rule.format) {
-        throw ProgramError(
-            fmt::format("the precision {} runs only on the CPU", name_of(*rule.format)));
-      }
-    }
-  }
   auto lowered = passes::quantize(ProgramAccess::body(program), options.precision);
   return lowered != nullptr ? ProgramAccess::make(std::move(lowered)) : program;
 }

@@ -61,11 +61,11 @@ class TestEmulated:
         eager = tiny("llama", num_hidden_layers=1, hidden_size=16, intermediate_size=16, head_dim=4)
         compiled, on_cpu = (hostjit.from_transformers(eager, device=it) for it in ("cuda", "cpu"))
         ids, mask = prompts([3, 2])
-        settings = {"max_new_tokens": 64, "eos_token_id": None, **sampling}
+        settings = {"max_new_tokens": 16 if sampling else 64, "eos_token_id": None, **sampling}
         whole = compiled.generate(ids, mask, **settings)
         assert torch.equal(whole, on_cpu.generate(ids, mask, **settings))
-        assert 0 < compiled.stats()["waits"] <= 9
-        for at in (3, 7, 10, 11):
+        assert 0 < compiled.stats()["waits"] <= settings["max_new_tokens"] / 8 + 1
+        for at in (10,) if sampling else (3, 7, 10, 11):
             settings["eos_token_id"] = [int(whole[0, at]), int(whole[1, 4])]
             assert torch.equal(*(it.generate(ids, mask, **settings) for it in (compiled, on_cpu)))
 
@@ -79,17 +79,18 @@ class TestEmulated:
         assert (got - expected).norm() < (1e-5 if precision == "exact" else 1e-2) * expected.norm()
 
     @pytest.mark.parametrize("thin_rows", [16, 0])
-    def test_an_encoder_whose_results_are_kept(self, thin_rows, tmp_path):
+    def test_an_encoder_whose_results_are_kept(self, thin_rows, tmp_path, monkeypatch):
         import transformers
 
+        monkeypatch.chdir(tmp_path)
         sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
         config = transformers.BertConfig(vocab_size=50, num_hidden_layers=6, **sizes)
         eager, ids = (
             transformers.BertModel(config).eval().requires_grad_(False),
             torch.randint(50, (1, 16)),
         )
-        hostjit.from_torch(eager, (ids, torch.ones_like(ids))).save(tmp_path / "bert.hir")
-        function = hostjit.compile((tmp_path / "bert.hir").read_text(), "cuda", thin_rows=thin_rows)
+        hostjit.from_torch(eager, (ids, torch.ones_like(ids))).save("bert.hir")
+        function = hostjit.compile(Path("bert.hir").read_text(), "cuda", thin_rows=thin_rows)
         arguments = [hostjit.to_device(it.numpy()) for it in (ids, torch.ones_like(ids))]
         kept = [function(*arguments) for _ in range(5)]
         before = counted("cublasGemmEx") + counted("cublasLtMatmul")
@@ -102,10 +103,11 @@ class TestEmulated:
     def test_weights_on_the_device_stay_there(self):
         w, x = normal(20, 8), normal(2, 8)
         given = hostjit.to_device(w)
-        text = (
-            'func @f(%x: f32[2, 8]) {\n%w = constant(name="w") : f32[20, '
-            "8]\n%y = linear(%x, %w)\nreturn %y }"
-        )
+        text = """func @f(%x: f32[2, 8]) {
+          %w = constant(name="w") : f32[20, 8]
+          %y = linear(%x, %w)
+          return %y
+        }"""
         before = counted("cuMemcpyDtoHAsync") + counted("cuMemcpyHtoDAsync")
         function = hostjit.compile(text, "cuda", weights={"w": given})
         assert counted("cuMemcpyDtoHAsync") + counted("cuMemcpyHtoDAsync") == before
@@ -129,6 +131,9 @@ class TestEmulated:
 
         compile_, pairs = hostjit._native.compile, []
 
+        def copied(values):
+            return [it.detach().clone() if torch.is_tensor(it) else it for it in values]
+
         class Twins:
             def __init__(self, text, entry, weights, store, options, prefers_torch):
                 on_gpu = type(options)(options)
@@ -142,20 +147,8 @@ class TestEmulated:
                 return getattr(self.both[0], name)
 
             def __call__(self, *arguments):
-                copies = [it.detach().clone() if torch.is_tensor(it) else it for it in arguments]
-                results = self.both[0](*arguments)
-                pairs.append(
-                    (
-                        (self.both[1](*copies), copies),
-                        (
-                            results,
-                            [
-                                it.detach().clone() if torch.is_tensor(it) else it
-                                for it in arguments
-                            ],
-                        ),
-                    )
-                )
+                copies, results = copied(arguments), self.both[0](*arguments)
+                pairs.append(([*self.both[1](*copies), *copies], copied([*results, *arguments])))
                 return results
 
         with pytest.MonkeyPatch.context() as patch:

@@ -182,7 +182,7 @@ def test_a_saved_program_keeps_its_precision(tmp_path, cli):
     ran = subprocess.run(
         [cli, "opt", tmp_path / "lm.hir", "--emit", "ptx"], capture_output=True, text=True
     )
-    assert "the precision int8 runs only on the CPU" in ran.stderr
+    assert "dp4a" in ran.stdout
 
 
 def test_a_weight_that_was_lowered_cannot_be_given_another_precision(tmp_path):
@@ -202,13 +202,11 @@ def test_rows_that_were_rounded_for_another_format_are_refused():
         }""")
 
 
-def test_the_command_line_takes_rules_and_a_gpu_refuses_by_name(tmp_path, cli):
+def test_the_command_line_takes_rules(tmp_path, cli):
     hostjit.compile(LM, weights=TABLES).save(tmp_path / "lm.hir")
     command = [cli, "bench", tmp_path / "lm.hir", "--dim", "N=2", "--calls", "1", "--json"]
     stats = json.loads(subprocess.check_output([*command, "--precision", "INT8, mix* = Exact"]))
     assert stats["weight_bytes"] == (304 + 320) * (128 + 4) + TABLES["mix.weight"].nbytes
-    with pytest.raises(hostjit.ProgramError, match="the precision bf16 runs only on the CPU"):
-        hostjit.compile(LM, "cuda", weights=TABLES, precision="bf16")
 
 
 def test_a_report_finds_the_layer_that_costs_most_and_leaves_arguments_alone():
