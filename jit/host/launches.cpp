@@ -165,7 +165,7 @@ void Launches::launch_kernels(const ir::Operation& operation) {
   const std::vector<GpuPlan> plans = kernels_.add(emitter_.source(), operation);
   follow(operation, plans);
   if (std::ranges::none_of(plans, [](const GpuPlan& plan) {
-        return plan.launches.size() == 1 && plan.launches.front().may_be_chained;
+        return !plan.launches.empty() && plan.launches.back().may_be_chained;
       })) {
     kernels_.interrupt();
   }

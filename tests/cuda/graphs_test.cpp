@@ -143,7 +143,10 @@ TEST_CASE("a loop that reads the device replays its body") {
     } do {
       %p = softmax(%a, dim=0)
       %q = softmax(%p, dim=1)
-      %r = cumsum(%q, dim=0)
+      %q2 = matmul(%q, %q)
+      %q3 = matmul(%q2, %q)
+      %q4 = matmul(%q3, %q)
+      %r = cumsum(%q4, dim=0)
       %b = add(%a, %r)
       %k2 = add(%k, 1)
       yield %b, %k2

@@ -88,7 +88,8 @@ struct Failures : Steering {
         return;
       }
       INFO("call ", nth, ", ", failed, ": ", errors);
-      if (!errors.empty() || !may_be_silent(failed)) {
+      // After a capture that fails, the launches are issued plainly.
+      if (!errors.empty() || (!may_be_silent(failed) && failed != "cuStreamEndCapture")) {
         CHECK(occurrences(errors, failed) > 0);
         reported.insert(failed);
       }
@@ -113,13 +114,16 @@ struct Failures : Steering {
 TEST_CASE_FIXTURE(Failures, "a failing call is named in the error, and nothing leaks") {
   SUBCASE("from compilation to destruction, with graphs") {
     fail_each_call("!cuCtx", [&] {
-      attempt([&] { call_repeatedly(compile(program, {.device = "cuda"}), 4); });
+      attempt([&] {
+        call_repeatedly(compile(program, {.device = "cuda", .cuda = {.thin_rows = 0}}), 4);
+      });
     });
-    check_reported({"cuModuleLoadDataEx", "cuMemHostAlloc", "cuStreamEndCapture", "cuGraphLaunch",
+    check_reported({"cuModuleLoadDataEx", "cuMemHostAlloc", "cuGraphLaunch",
                     "cuGraphExecKernelNodeSetParams"});
   }
-  SUBCASE("when compiled code launches for itself") {
-    const Executable executable = compile(program, {.device = "cuda", .cuda = {.graphs = false}});
+  SUBCASE("without graphs") {
+    const Executable executable =
+        compile(program, {.device = "cuda", .cuda = {.graphs = false, .thin_rows = 0}});
     fail_each_call(nullptr, [&] { call_repeatedly(executable, 2); });
     check_reported({"cuMemAllocFromPoolAsync", "cuLaunchKernel", "cuStreamSynchronize",
                     "cuMemsetD32Async", "cublasGemmEx", "cublasGemmStridedBatchedEx",
