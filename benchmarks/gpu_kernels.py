@@ -24,16 +24,18 @@ def copy_rate(device: str) -> float:
 
 
 def matmuls(device: str, be_alone: Callable[[], None]) -> None:
-    """A figure is for one of a run of square matrices. The larger ones outgrow the cache."""
+    """A figure is for one of a run of matrices. The larger ones outgrow the cache."""
     trials = []
-    for width, form in itertools.product((384, 2048) if device == "cuda" else (64,), FORMS):
+    # The last has an output layer's many columns, and then as many terms.
+    runs = [[384] * LAYERS, [2048] * LAYERS, [576, 49152, 576]] if device == "cuda" else [[64] * 3]
+    for widths, form in itertools.product(runs, FORMS):
         dtype = {"f16": torch.float16, "bf16": torch.bfloat16}.get(form, torch.float32)
-        layers = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(LAYERS)))
+        layers = nn.Sequential(*(nn.Linear(*it, bias=False) for it in itertools.pairwise(widths)))
         for layer in layers:
-            layer.weight.normal_(0, width**-0.5)
+            layer.weight.normal_(0, layer.in_features**-0.5)
         layers, x = (
             layers.to(device, dtype),
-            torch.randn(ROWS[-1], width, dtype=dtype, device=device),
+            torch.randn(ROWS[-1], widths[0], dtype=dtype, device=device),
         )
         precision, sizes = form if "int" in form else "exact", ({0: torch.export.Dim("rows")},)
         ours = hostjit.from_torch(
@@ -41,7 +43,16 @@ def matmuls(device: str, be_alone: Callable[[], None]) -> None:
         )
         theirs = hostjit.from_torch(layers, (x,), None, sizes, thin_rows=0)
         check(ours, (x[:5],), layers(x[:5]), {"f32": 1e-4, "int4": 0.8}.get(form, 0.1))
-        trials.append((f"{width} x {width}, {form}", width**2 * FORMS[form], x, ours, theirs))
+        trials.append(
+            (
+                f"{widths[0]} x {widths[1]}, {form}",
+                widths[0] * widths[1] * FORMS[form],
+                len(layers),
+                x,
+                ours,
+                theirs,
+            )
+        )
 
     be_alone()
     rate = copy_rate(device)
@@ -51,11 +62,10 @@ def matmuls(device: str, be_alone: Callable[[], None]) -> None:
         "one row, of a copy's GB/s",
         "ours leads up to",
     )
-    for label, size, x, *contenders in trials:
+    for label, size, count, x, *contenders in trials:
         calls = [waiting(it, device, 4) for it in contenders]
         times = [
-            [it / 4 / LAYERS for it in seconds_a_call(calls, (x[:rows],), rounds=3)]
-            for rows in ROWS
+            [it / 4 / count for it in seconds_a_call(calls, (x[:rows],), rounds=3)] for rows in ROWS
         ]
         leads = [rows for rows, (ours, theirs) in zip(ROWS, times, strict=True) if ours <= theirs]
         cells = [f"{1e6 * ours:.1f} / {1e6 * theirs:.1f}" for ours, theirs in times]
@@ -63,9 +73,12 @@ def matmuls(device: str, be_alone: Callable[[], None]) -> None:
 
 
 def attention(device: str, be_alone: Callable[[], None]) -> None:
+    def once(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return F.scaled_dot_product_attention(q, k, v)
+
     def repeated(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         for _ in range(LAYERS):
-            q = F.scaled_dot_product_attention(q, k, v)
+            q = once(q, k, v)
         return q
 
     trials = []
@@ -78,6 +91,9 @@ def attention(device: str, be_alone: Callable[[], None]) -> None:
         )
         ours = hostjit.from_torch(workloads.Function(repeated), args)
         check(ours, args, repeated(*args), 5e-2)
+        # Repeating shrinks the query until all keys weigh alike, which would hide wrong scores.
+        sharp = (3 * args[0], *args[1:])
+        check(hostjit.from_torch(workloads.Function(once), sharp), sharp, once(*sharp), 1e-2)
         trials.append((f"{heads} heads, {keys} keys", args, ours, captured(repeated, args, device)))
 
     be_alone()

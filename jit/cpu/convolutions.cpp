@@ -1,5 +1,6 @@
 #include "jit/cpu/convolutions.hpp"
 
+#include <stdexcept>
 #include <utility>
 
 #include "ir/quantized.hpp"
@@ -56,6 +57,9 @@ std::vector<kernel::Argument> convolution_words(const ir::Operation& operation,
                                                 Size epilogue_work) {
   const ir::Windows windows = ir::windows_of(operation);
   const ir::Type& image = operation.operands.front()->type;
+  if (image.strides.back() != 1 && image.shape.back() != 1) {
+    throw std::logic_error("a convolution's channels are not next to each other");
+  }
   const Quantized layout = ir::is_quantized(operation) ? ir::layout_of(operation) : Quantized();
   const std::int64_t pooling = operation.opcode != Opcode::pool                ? 0
                                : operation.get<std::string>("reduce") == "sum" ? 1

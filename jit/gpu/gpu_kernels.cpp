@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "analysis/aliases.hpp"
 #include "jit/gpu/attention/plans.hpp"
 #include "jit/gpu/chains.hpp"
 #include "jit/gpu/lane0.hpp"
@@ -77,6 +78,10 @@ class GpuKernels::State {
       function.fail(operation.location, "a GPU kernel cannot hold a matmul");
     }
     const kernel::Signature signature(kernel);
+    bool reads_doubles = false;
+    analysis::for_each_read(operation, [&](const ir::Value& read) {
+      reads_doubles = reads_doubles || (read.type.rank() > 0 && read.type.dtype == DType::f64);
+    });
     std::vector<GpuPlan> plans;
     for (const kernel::GpuOption& option : kernel::schedule_for_gpu(kernel, cuda::scratch_bytes)) {
       const GpuSchedule& schedule = option.schedule;
@@ -88,8 +93,10 @@ class GpuKernels::State {
                                                  grid.threads, schedule.splits, kernel.may_fail()});
         launch.arguments.insert(launch.arguments.end(), grid.words.begin(), grid.words.end());
         // Tiles and the parts of a row count on the size of their blocks.
+        // Reductions of `f64` take more registers than a chain's many threads have.
         const bool is_step = !option.is_rare && option.launches.size() == 1 &&
-                             schedule.kind != GpuSchedule::Kind::tiles;
+                             schedule.kind != GpuSchedule::Kind::tiles &&
+                             (schedule.kind == GpuSchedule::Kind::elements || !reads_doubles);
         find_or_emit(
             function, operation, launch,
             {schedule.key() + signature.key(), kernel::summarize(kernel) + suffix(schedule),

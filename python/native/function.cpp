@@ -176,14 +176,24 @@ nb::object Function::operator()(std::span<PyObject* const> arguments) {
   // Before the call, which may write and then fail.
   note_writes(origins);
   const std::vector<Datum> results = watch_.call(executable_, data, stream);
-  if (stream != nullptr && has_foreign_device_array(data, origins)) {
-    // Its owner may free it at once, and does not know of PyTorch's stream.
-    const GilReleased released;
-    synchronize(executable_.device(), stream);
-  }
   calls_from_torch() += prefers_torch_ ? 1 : 0;
   const bool wants_torch = prefers_torch_ || std::ranges::any_of(origins, &Origin::is_torch);
-  return to_python(results, origins, wants_torch ? reader_.torch() : nullptr);
+  const Torch* torch = wants_torch ? reader_.torch() : nullptr;
+  // Another library knows nothing of PyTorch's stream, and may free its array at once. If no torch
+  // tensor chose the call's stream, that of PyTorch's is also not the one that made the results.
+  const Stream side = torch != nullptr && has_foreign_device_array(data, origins)
+                          ? torch->current_stream(executable_.device())
+                          : nullptr;
+  const auto wait_for = [&](Stream which) {
+    if (side != nullptr) {
+      const GilReleased released;
+      synchronize(executable_.device(), which);
+    }
+  };
+  wait_for(stream);
+  nb::object converted = to_python(results, origins, torch);
+  wait_for(side);
+  return converted;
 }
 
 void Function::check_count(std::size_t count) const {

@@ -69,8 +69,12 @@ std::optional<Stream> Torch::stream_for(nb::handle value, Device device) const {
   if (!is_tensor(value) || exchange_ == nullptr || value.attr(is_cuda_).ptr() != Py_True) {
     return std::nullopt;
   }
+  return current_stream(device);
+}
+
+Stream Torch::current_stream(Device device) const {
   Stream stream = nullptr;
-  if (exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
+  if (exchange_ != nullptr && exchange_->current_work_stream(kDLCUDA, device.index, &stream) != 0) {
     throw nb::python_error();
   }
   return stream;

@@ -20,6 +20,7 @@ class Torch {
   bool is_grad_enabled() const;
   // PyTorch's current stream on the device, if `value` is a tensor on a GPU.
   std::optional<Stream> stream_for(nb::handle value, Device device) const;
+  Stream current_stream(Device device) const;
   // Throws `Unusable`.
   Tensor view(nb::handle value, Origin& origin) const;
   // `origin` is that of the argument which `tensor` aliases, or null.

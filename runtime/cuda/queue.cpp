@@ -11,6 +11,8 @@ namespace {
 
 // A long loop starts the device this soon, and its graphs stay small.
 constexpr std::size_t max_segment = 1024;
+// A segment this long ends with a loop's trip, so the device works while the next is recorded.
+constexpr std::size_t long_trip = 32;
 
 // The chains' counter follows the scratch.
 constexpr std::int64_t counter_bytes = 4;
@@ -169,6 +171,11 @@ Blas& Queue::blas() { return blas_ ? *blas_ : blas_.emplace(gpu()); }
 
 void Queue::launch(const Kernel& kernel, unsigned blocks, unsigned threads,
                    const std::int64_t* words) {
+  // The table is in the order of the program's text, so only a loop goes back in it.
+  if (segment_.size() >= long_trip && std::less_equal()(&kernel, latest_)) {
+    flush();
+  }
+  latest_ = &kernel;
   segment_.add(kernel, blocks, threads, words);
   flush_if_due();
 }
@@ -204,6 +211,7 @@ void Queue::flush() {
     return;
   }
   counts_.launches += static_cast<std::int64_t>(segment_.size());
+  latest_ = nullptr;
   // Nothing is issued twice, even after a failure.
   const std::unique_ptr<Segment, void (*)(Segment*)> clear(&segment_,
                                                            [](Segment* done) { done->clear(); });

@@ -103,6 +103,7 @@ class Queue {
   std::unique_ptr<Workspace> workspace_;
   std::optional<Blas> blas_;
   Segment segment_;
+  const Kernel* latest_ = nullptr;  // of that segment
 
   Owned forked_;
   std::vector<Side> sides_;

@@ -237,7 +237,10 @@ class Finder {
     return std::ranges::any_of(with_successors(root), [&](const Value* each) {
       const bool is_carried = each->producer == nullptr || each->producer->is_loop();
       return std::ranges::any_of(aliases_.users(*each), [&](const Operation* user) {
+        // A method was chosen for an image whose channels are next to each other.
         return user->opcode == Opcode::view || user->opcode == Opcode::viewable ||
+               (user->category() == Category::window &&
+                user->find<std::string>("method") != nullptr) ||
                (user->opcode == Opcode::return_ && !is_carried) ||
                (user->opcode == Opcode::reshape && shows_whether_it_copies(*user));
       });

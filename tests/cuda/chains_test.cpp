@@ -38,6 +38,32 @@ TEST_CASE("a chain takes the launches that are small, with or without its head")
   CHECK(launches(chained, 400) > 2);
 }
 
+// Only a GPU has caches that can keep the last call's values, and only large grids use all of them.
+TEST_CASE("a step sees what every block of its head has just written") {
+  const std::int64_t size = is_on_stand_in() ? 512 : 8192;
+  const std::string text =
+      "func @f(%x: f32[1, 8], %w: f32" + listed(Shape{size, 8}) + R"(, %k: f32[2, N, 8]) {
+    %a = linear(%x, %w)
+    %total = sum(%a)
+    %q = expand(%x, shape=[2, 1, 8])
+    %y = attention(%q, %k, %k)
+    return %total, %y
+  })";
+  const Executable chained = compiled_for_gpu(text);
+  const Executable apart = compiled_for_gpu(text, {.graphs = false});
+  std::vector<Datum> arguments =
+      on_gpu({small_numbers(DType::f32, {1, 8}), small_numbers(DType::f32, {size, 8}, 2),
+              small_numbers(DType::f32, {2, size, 8}, 3)});
+  for (unsigned call = 0; call < (is_on_stand_in() ? 3 : 300); ++call) {
+    arguments[0] = copy_to(small_numbers(DType::f32, {1, 8}, call + 4), first_gpu);
+    const std::vector<Datum> got = chained(arguments);
+    const std::vector<Datum> expected = apart(arguments);
+    CHECK(doubles_of(got[0]) == doubles_of(expected[0]));
+    CHECK(doubles_of(got[1]) == doubles_of(expected[1]));
+  }
+  CHECK(chained.stats().launches == 2);
+}
+
 TEST_CASE("a step reports its own bad index") {
   const Executable function = compiled_for_gpu(block, {.checked = true});
   check_contains(refusal<RunError>([&] { function(on_gpu(arguments_for(2, 1, 2))); }),

@@ -159,6 +159,23 @@ TEST_CASE("a loop that reads the device replays its body") {
   CHECK((replays > 10) == is_on_stand_in());
 }
 
+TEST_CASE("a long trip of a loop is one graph, which is issued before the next is recorded") {
+  std::string text =
+      "func @f(%x: f32[1, 4], %w: f32[4, 4], %n: i64) {\n%y = for %i in range(0, %n, 1) carry(%a0 "
+      "= %x) {\n";
+  for (int at = 0; at < 40; ++at) {
+    text += "%a" + std::to_string(at + 1) + " = matmul(%a" + std::to_string(at) + ", %w)\n";
+  }
+  const Executable function = compiled_for_gpu(text + "yield %a40 }\nreturn %y }");
+  const std::vector<Datum> arguments{
+      small_numbers(DType::f32, {1, 4}),
+      tensor_of(DType::f32, {4, 4}, {0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, -1}),
+      std::int64_t{6}};
+  const std::int64_t replays =
+      calls_of("cuGraphLaunch", [&] { CHECK(difference_on_gpu(function, arguments, 0) == ""); });
+  CHECK((replays >= 3) == is_on_stand_in());
+}
+
 TEST_CASE("a call inside the caller's capture is refused, and spoils nothing") {
   const Executable function = compiled_for_gpu(layers);
   const std::vector<Datum> arguments = on_gpu(arguments_for(5, 1));

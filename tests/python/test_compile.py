@@ -101,7 +101,9 @@ def test_stats_and_trim():
     assert stats.pop("compile_seconds") > 0
     assert stats.pop("kernels") >= 1
     assert 2 * x.nbytes <= stats.pop("peak_bytes") < 3 * x.nbytes
-    assert stats == {"allocations": 0, "live_bytes": 0, "weight_bytes": 0}
+    assert stats == dict.fromkeys(
+        ["allocations", "live_bytes", "weight_bytes", "launches", "waits"], 0
+    )
     assert hostjit.trim() >= 2 * x.nbytes
     assert hostjit.trim() == 0
     function(x)

@@ -393,3 +393,21 @@ elif __name__ == "__main__":
     test_convolutions()
     test_poolings()
     test_low_precision("int8", 0.02)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Conv2d(16, 8, 3), torch.nn.MaxPool2d(2)])
+def test_an_image_that_was_updated_keeps_its_channels_last(layer):
+    class Net(torch.nn.Sequential):
+        def forward(self, x):
+            y = -x
+            y[:, torch.tensor([1, 2])] = 0
+            return super().forward(y)
+
+    net, x = Net(layer).requires_grad_(False), torch.randn(2, 16, 4, 4)
+    assert_close(hostjit.from_torch(net, (x,))(x), net(x))
+
+
+def test_a_gradient_through_max_pooling_and_a_convolution():
+    x, w = torch.randn(2, 6, 8, 8), torch.randn(8, 6, 3, 3)
+    gradient = torch.func.grad(lambda x: F.max_pool2d(F.conv2d(x, w), 2).sum())
+    assert_close(hostjit.jit(gradient)(x), gradient(x))

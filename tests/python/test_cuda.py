@@ -152,7 +152,7 @@ random = np.random.default_rng(0)
 arguments = [random.standard_normal(it, np.float32) for it in [(8, 16), (16, 16), 16]]
 results = []
 for switches in [{}, {"cross_check": True}, {"profile": True}]:
-    function = hostjit.compile(text, device="cuda", tf32=True, **switches)
+    function = hostjit.compile(text, device="cuda", tf32=True, thin_rows=0, **switches)
     results.append(function(*arguments))
     assert driver.stand_in_count(b"cublasLtMatmul") == len(results)
 assert driver.stand_in_count(b"kernels_run") == 0

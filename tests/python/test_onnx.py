@@ -11,6 +11,7 @@ import pytest
 from onnx import helper
 
 import hostjit
+from hostjit._onnx.interface import Case
 from onnx_models import check, model, normal, only
 
 SCALE = "(float[N, 20] x) => (float[N, 20] y) { t = Mul(x, a)  y = Add(t, b) }"
@@ -76,6 +77,16 @@ def test_bad_data_files(tmp_path):
     os.truncate(tmp_path / "m/w.bin", 100)
     with pytest.raises(hostjit.ProgramError, match=r"bytes 83 to 163 of 'w\.bin', which has 100"):
         hostjit.from_onnx(path)
+    (tmp_path / "m/w.bin").write_bytes(b"version https://git-lfs.github.com/spec/v1".ljust(200))
+    with pytest.raises(hostjit.ProgramError, match=r"w\.bin is a Git LFS pointer"):
+        hostjit.from_onnx(path)
+
+
+def test_a_variant_is_not_made_from_a_data_file_that_has_changed(tmp_path):
+    f = hostjit.from_onnx(with_external_data(tmp_path))
+    os.truncate(tmp_path / "w.bin", 0)
+    with pytest.raises(hostjit.ProgramError, match="has changed"):
+        f._importer.compile(Case(is_careful=True))
 
 
 def test_damaged_files(tmp_path):

@@ -289,3 +289,55 @@ def test_layers_that_are_written_out_are_recognised(cli, tmp_path):
     assert (
         passed(two=4, root=1.41) == passed(two=4, half=0.6) == passed(two=4, one=2) == ["attention"]
     )
+
+
+def test_data_may_leave_a_tensor_empty():
+    text = """(float[1, N, 4] boxes, float[N] scores) => (picks, top, shares) {
+      good = Greater(scores, least)  kept = Compress(scores, good)
+      top = ReduceMax<keepdims=0>(kept)  shares = LogSoftmax(kept)
+      b = Compress<axis=1>(boxes, good)  s = Unsqueeze(kept, axes)
+      picks = NonMaxSuppression(b, s, most)
+    }"""
+    f = hostjit.from_onnx(model(text, least=np.float32(0), axes=[0, 1], most=[5]))
+    boxes = np.array([[[0, 0, 1, 1], [2, 2, 3, 3]]], "f4")
+    picks, top, shares = f(boxes, np.array([-1, -2], "f4")).values()
+    assert (picks.shape, top, shares.shape) == ((0, 3), -np.inf, (0,))
+    picks, top, shares = f(boxes, np.array([-1, 2], "f4")).values()
+    assert (picks.tolist(), top, shares.tolist()) == ([[0, 0, 0]], 2, [0])
+
+
+def test_resizing_to_given_sizes_keeps_images_apart():
+    text = '(float[N, 1, 2] x, int64[3] s) => (y) { y = Resize<mode="linear">(x, "", "", s) }'
+    x = np.array([[[1, 3]], [[np.nan, 0]]], "f4")
+    y = only(hostjit.from_onnx(model(text))(x, np.array([2, 1, 4])))
+    assert y[0, 0].tolist() == [1, 1.5, 2.5, 3]
+
+
+def test_a_size_wraps_in_32_bits():
+    text = "(float[N] x) => (y) { s = Shape(x)  n = Cast<to=6>(s)  p = Mul(n, a)  y = Mod(p, m) }"
+    f = hostjit.from_onnx(model(text, a=np.int32(1103515245), m=np.int32(1000)))
+    assert only(f(normal(3))) == (3 * 1103515245 - 2**32) % 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "message"),
+    [
+        ("(float[N] x, int64[1] s) => (y) { y = Expand(x, s) }", [normal(2), [3]], "broadcast"),
+        ("(float[2] x, int64[1] s) => (y) { y = Expand(x, s) }", [normal(2), [3]], "broadcast"),
+        ("(float a, float b, float c) => (y) { y = Range(a, b, c) }", [1.0, 0.0, 0.0], "step is 0"),
+        (
+            '(float[T, 1, 1] x, float[1, 1, 1] w, int32[1] n) => (y) { y = RNN(x, w, w, "", n) }',
+            [normal(2, 1, 1), normal(1, 1, 1), [3]],
+            "length",
+        ),
+    ],
+)
+def test_inputs_that_an_operator_does_not_allow(text, inputs, message):
+    with pytest.raises(hostjit.Error, match=message):
+        hostjit.from_onnx(model(text))(*inputs)
+
+
+def test_an_empty_attribute_is_the_default():
+    text = '(float[1, 1, 3] x) => (y) { y = MaxPool<auto_pad="", kernel_shape=[2]>(x) }'
+    y = only(hostjit.from_onnx(model(text))(np.array([[[1, 3, 2]]], "f4")))
+    assert y.tolist() == [[[3, 3]]]

@@ -112,7 +112,15 @@ def flatten(x: Tensor) -> Tensor:
 
 
 def expand(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    shape = common_shape(x.shape, shape)
+    asked, shape = shape, common_shape(x.shape, shape)
+    for size, result in zip(reversed(asked), reversed(shape), strict=False):
+        if isinstance(size, Dim) and size != result and writer().is_careful:
+            check(
+                "or",
+                writer().pure("eq", size, 1),
+                writer().pure("eq", size, result),
+                "sizes do not broadcast",
+            )
     if sizes.product(shape) == x.count and x.shape == tuple(shape[len(shape) - x.rank :]):
         return reshape(x, shape)
     if is_small(shape, x):
@@ -238,6 +246,13 @@ def reduce(
         return reshape(x, shape)
     if operation in ("amax", "amin") and any(x.shape[it] == 0 for it in axes):
         return full(shape, extreme(x.dtype, operation == "amax"), x.dtype)
+    for axis in axes if operation in ("amax", "amin") else ():
+        size = x.shape[axis]
+        if sizes.least(size) < 1 and (writer().is_careful or sizes.depth_of(size) > sizes.ENTRY):
+            neutral = full(
+                replaced(x.shape, axis, 1), extreme(x.dtype, operation == "amax"), x.dtype
+            )
+            x = concat([x, neutral], axis)
     if x.dtype == I64 and x.known is not None and x.rank == 1 and 0 < x.count <= 64:
         total = functools.reduce(_FOLDS[operation], x.known.tolist())
         if isinstance(total, Dim) or abs(total) < 2**63:

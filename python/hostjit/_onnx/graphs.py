@@ -110,7 +110,9 @@ class Graphs:
         else:
             defaults = {} if schema is None else _defaults(schema)
             attributes = defaults | {
-                it.name: self._value(it, scope, opsets) for it in node.attribute
+                it.name: self._value(it, scope, opsets)
+                for it in node.attribute
+                if it.type != it.STRING or it.s or it.name not in defaults
             }
             for name in attributes.keys() - conversion.parameters:
                 if (value := attributes.pop(name)) != defaults.get(name):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,9 @@ class Interface:
     extras: list[str]
 
     def text(self) -> str:
-        return json.dumps({"format": "hostjit.from_onnx", **dataclasses.asdict(self)})
+        return json.dumps(
+            {"format": "hostjit.from_onnx", **dataclasses.asdict(self)}, default=os.fsdecode
+        )
 
     @staticmethod
     def of(text: str) -> "Interface":

@@ -19,6 +19,11 @@ def dtype_of(code: int) -> "np.dtype[Any]":
         raise ValueError(f"ONNX has no element type {code}") from None
 
 
+def _refuse_pointer(start: bytes, name: object) -> None:
+    if start.lstrip(b"\xef\xbb\xbf").startswith(b"version https://git-lfs"):
+        raise ProgramError(f"{name} is a Git LFS pointer, not its file: run `git lfs pull`")
+
+
 class Source:
     def __init__(self, given: object) -> None:
         self.path: Path | None = None
@@ -46,8 +51,7 @@ class Source:
             )
 
     def _parse(self, data: bytes, name: str) -> None:
-        if data.lstrip(b"\xef\xbb\xbf").startswith(b"version https://git-lfs"):
-            raise ProgramError(f"{name} is a Git LFS pointer, not a model: run `git lfs pull`")
+        _refuse_pointer(data[:64], name)
         try:
             self.model.ParseFromString(data)
         except DecodeError as error:
@@ -80,11 +84,13 @@ class Source:
     def _external(self, tensor: Any) -> Any:
         entries = {it.key: it.value for it in tensor.external_data}
         path = self._locate(entries.get("location", ""))
+        stamp = path.stat().st_size, path.stat().st_mtime_ns
         if path not in self._maps:
-            self._maps[path] = (
-                np.memmap(path, mode="r") if path.stat().st_size else np.empty(0, "u1")
-            )
-        data, dtype = self._maps[path], dtype_of(tensor.data_type)
+            self._maps[path] = np.memmap(path, mode="r") if stamp[0] else np.empty(0, "u1"), stamp
+        (data, first_stamp), dtype = self._maps[path], dtype_of(tensor.data_type)
+        if stamp != first_stamp:
+            raise ValueError(f"{path} has changed since the model was loaded")
+        _refuse_pointer(bytes(data[:64]), path)
         is_packed = any(it in dtype.name for it in ("int4", "int2", "float4", "float6"))
         offset, needed = int(entries.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
         length = int(entries.get("length", len(data) - offset if is_packed else needed))

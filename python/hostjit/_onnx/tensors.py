@@ -216,6 +216,16 @@ def conformed(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x
 
 
+def _may_wrap(operation: str, operands: list[Tensor]) -> bool:
+    """An expression of sizes has 64 bits."""
+    return (
+        operation == "mul"
+        and operands[0].dtype == I32
+        and not all(it.is_constant for it in operands)
+        and any(it.is_constant and (np.abs(it.known) > 2**12).any() for it in operands)
+    )
+
+
 def apply(operation: str, *given: Any, **attributes: Any) -> Tensor:
     """An element-wise operation. Numbers and sizes take the dtype of the tensors beside them."""
     is_choice = operation == "where"
@@ -225,7 +235,7 @@ def apply(operation: str, *given: Any, **attributes: Any) -> Tensor:
         raise ValueError(f"it has operands of both {dtype} and {other[0]}")
     dtype = BOOL if operation in _COMPARISONS else dtype
     shape = common_shape(*(it.shape for it in operands))
-    if is_small(shape, *operands) and not attributes:
+    if is_small(shape, *operands) and not attributes and not _may_wrap(operation, operands):
         array = folding.fold(operation, [it.known for it in operands])
         if array is not None:
             return constant(array, dtype, max(operands, key=lambda it: it.count).label)

@@ -88,6 +88,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         precision: Precision = "exact",
+        disabled_optimizers: object = None,
     ) -> None:
         self._options = sess_options or SessionOptions()
         providers = [providers] if isinstance(providers, str) else providers or [_CPU]

@@ -7,7 +7,7 @@
 namespace hostjit::testing {
 namespace {
 
-TEST_CASE("ptxas takes both attention kernels, and spills nothing" * doctest::skip(!has_ptxas())) {
+TEST_CASE("ptxas takes the attention kernels, and spills nothing" * doctest::skip(!has_ptxas())) {
   struct Case {
     const char* dtype;
     const char* width;
@@ -25,7 +25,7 @@ TEST_CASE("ptxas takes both attention kernels, and spills nothing" * doctest::sk
         compile_kernels(program_of(parameters, "%y = attention(%q, %k, %v, %m, causal=true)"),
                         each.architecture, each.architecture == 80);
     const auto resources = assemble(code.ptx, each.architecture);
-    CHECK(resources.size() == 2);
+    CHECK(resources.size() == 4);
     for (const auto& kernel : resources) {
       INFO(kernel.first, " of ", parameters, ": ", kernel.second.registers, " registers, ",
            kernel.second.shared_bytes, " shared bytes");

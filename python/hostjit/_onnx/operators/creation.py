@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hostjit._onnx import sizes
-from hostjit._onnx.arrays import full, integer, integers, positions, select, unsqueeze
+from hostjit._onnx.arrays import check, full, integer, integers, positions, select, unsqueeze
 from hostjit._onnx.reading import dtype_of
 from hostjit._onnx.table import Node, converts
 from hostjit._onnx.tensors import (
@@ -56,6 +56,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> 
         widened(reshape(it, ())) if it.is_float else cast(reshape(it, ()), I64)
         for it in (start, limit, delta)
     )
+    if not (delta.is_constant and delta.known != 0):
+        check("eq", integer(cast(apply("eq", delta, 0), I64)), 0, "the step is 0")
     if start.is_float:
         count = apply("ceil", cast(limit - start, F64) / cast(delta, F64))
     elif delta.is_constant and delta.known > 0:

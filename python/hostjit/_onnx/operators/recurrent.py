@@ -7,7 +7,17 @@ from functools import partial
 from typing import Any
 
 from hostjit._onnx import regions
-from hostjit._onnx.arrays import expand, flip, full, linear, narrow, select, split, stack, unsqueeze
+from hostjit._onnx.arrays import (
+    expand,
+    flip,
+    full,
+    linear,
+    narrow,
+    select,
+    split,
+    stack,
+    unsqueeze,
+)
 from hostjit._onnx.integers import integer_product
 from hostjit._onnx.operators.elementwise import FORMULAS
 from hostjit._onnx.operators.quantized import dynamic_quantize
@@ -60,6 +70,9 @@ def _layer(
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     functions = _activations(activations or usual * len(ways), activation_alpha, activation_beta)
     count, batch = x.shape[layout], x.shape[1 - layout]
+    if lengths is not None:
+        longest = integer(reduce("amax", cast(lengths, I64), keeps=False))
+        check("le", longest, count, "a sequence's length is more than the input's")
 
     def run(way: int, is_backward: bool) -> list[Tensor]:
         given, advance = cell(way, functions[way * len(usual) : (way + 1) * len(usual)])

@@ -181,7 +181,11 @@ def resize(
             if exclude_outside or antialias:
                 total = _total([weight for _, weight in taps])
                 taps = [(it, weight / total) for it, weight in taps]
-            y = _total([read(it) * spread(cast(weight, y.dtype)) for it, weight in taps])
+            terms = [(read(it), spread(cast(weight, y.dtype))) for it, weight in taps]
+            if not scale.is_constant:
+                # It may be the batch that is "resized", where a NaN must stay in its image.
+                terms = [(where(apply("eq", weight, 0), 0, it), weight) for it, weight in terms]
+            y = _total([it * weight for it, weight in terms])
         outside += [spread((centre < 0) | (centre > size - 1))] if crops else []
     for is_outside in outside:
         y = where(is_outside, extrapolation_value, y)

@@ -129,7 +129,7 @@ def suppress(
         return reduce("amax", stays, keeps=False), [stays], [where(is_found, best, -1)]
 
     is_candidate = apply("eq", scores, scores) if least is None else scores > reshape(least, ())
-    _, picks = regions.loop(integer(most), [is_candidate], pick, constant(True))
+    _, picks = regions.loop(integer(most), [is_candidate], pick, constant(scores.count, I64) > 0)
     picks = moved(select(picks, 3, 0), 0, 2)
     found = true_places(picks >= 0)
     return stack([*coordinates(found, picks.shape)[:2], take(flatten(picks), found, 0)], 1)
