@@ -8,11 +8,14 @@ from typing import Any
 
 from hostjit._onnx import regions
 from hostjit._onnx.arrays import (
+    check,
     expand,
     flip,
     full,
+    integer,
     linear,
     narrow,
+    reduce,
     select,
     split,
     stack,
