@@ -104,6 +104,7 @@ void for_each_tap(const Step& step, Extents counts,
   const ir::Windows windows = windows_of(step.operation);
   const auto value_of = [&](ir::Size size) { return step.surroundings.value_of(size); };
   std::vector<Dim> dims;
+  dims.reserve(windows.dims.size());
   for (const ir::Window& each : windows.dims) {
     dims.push_back({value_of(each.size), value_of(each.stride), value_of(each.dilation),
                     value_of(each.before)});

@@ -2,6 +2,7 @@
 // nothing else reads their steps.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <numeric>
 
@@ -221,7 +222,8 @@ class Recognizer : public Rewriter {
 
   // Of such a row `softmax` makes NaN, and `attention` zeros.
   const Value* is_all_hidden(const Value* mask) {
-    const Value* hidden = value({Opcode::eq, {mask, builder().immediate(double{-INFINITY})}});
+    const Value* lowest = builder().immediate(-std::numeric_limits<double>::infinity());
+    const Value* hidden = value({Opcode::eq, {mask, lowest}});
     const Value* share = value({Opcode::mean,
                                 {value({Opcode::cast, {hidden}, {{"dtype", DType::f32}}})},
                                 {{"dims", std::vector<Size>{-1}}, {"keepdim", true}}});

@@ -72,12 +72,19 @@ def hooked(hook):
     return model
 
 
+def with_a_banned_token(model):
+    ban = torch.zeros(model.config.vocab_size).index_fill(0, torch.tensor(5), -torch.inf)
+    model.lm_head.bias = torch.nn.Parameter(ban)
+    return model
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
         (lambda: tiny("mamba"), "recurrent or compressed state"),
         (lambda: tiny("llama").model, "no head that generates"),
         (lambda: tiny("llama", is_causal=False), "not causal"),
+        (lambda: with_a_banned_token(tiny("llama", is_causal=False)), "not causal"),
         (lambda: hooked(lambda _, x: x if x.sum() > 0 else -x), "branches on the values"),
         (lambda: hooked(lambda it, x: x + it.calls.add_(1)), "changes its own .*calls"),
         (

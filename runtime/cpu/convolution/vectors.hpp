@@ -14,7 +14,9 @@ class Vectors {
   static constexpr std::int64_t lanes = L::count;
 
  public:
-  static constexpr Routines routines() { return {sum_strip, to_points, from_points, are_moderate}; }
+  static constexpr Routines routines() noexcept {
+    return {sum_strip, to_points, from_points, are_moderate};
+  }
 
  private:
   static void sum_strip(const Strip& strip) {
@@ -161,10 +163,12 @@ class Vectors {
 #pragma GCC unroll 8
           for (int at = 0; at < strip_unit; ++at) {
             const Vector pixel = L::load(pixels[at] + channel);
-            // NOLINTNEXTLINE(misc-redundant-expression)
-            sums[at] = !IsMax           ? sums[at] + pixel
-                       : pixel != pixel ? pixel
-                                        : L::greater(sums[at], pixel);
+            if constexpr (IsMax) {
+              // NOLINTNEXTLINE(misc-redundant-expression)
+              sums[at] = pixel != pixel ? pixel : L::greater(sums[at], pixel);
+            } else {
+              sums[at] += pixel;
+            }
           }
         }
         store(strip, first, channel, sums);

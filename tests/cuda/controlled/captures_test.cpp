@@ -53,17 +53,18 @@ TEST_CASE_FIXTURE(Steering, "no cuBLAS handle is destroyed during a capture") {
   const std::vector<Datum> given = on_gpu(arguments());
   const Executable plain = compile(program, {.device = "cuda", .cuda = {.graphs = false}});
   const Executable captured = compile(program, {.device = "cuda"});
-  CHECK(added("rejections", [&] {
-          const std::jthread trimmer([&](const std::stop_token& stop) {
-            while (!stop.stop_requested()) {
-              plain(given);
-              trim();
-            }
-          });
-          for (int round = 0; round < 600; ++round) {
-            captured(given);
-          }
-        }) == 0);
+  const auto race = [&] {
+    const std::jthread trimmer([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        plain(given);
+        trim();
+      }
+    });
+    for (int round = 0; round < 600; ++round) {
+      captured(given);
+    }
+  };
+  CHECK(added("rejections", race) == 0);
 }
 
 }  // namespace

@@ -166,5 +166,6 @@ def _check_causal(compiled: LanguageModel, sizes: Sizes) -> None:
         compiled.logits(pair) if is_alone else compiled.logits(pair * 0, decoder_input_ids=pair)
     )
     first, second = logits[:, 0]
-    if np.abs(first - second).max() > 1e-4 * np.abs(first[np.isfinite(first)]).max(initial=0):
+    rounding = 1e-4 * np.abs(first[np.isfinite(first)]).max(initial=0)
+    if not np.allclose(first, second, rtol=0, atol=rounding, equal_nan=True):
         raise ProgramError("the model is not causal: a token's logits depend on later tokens")
