@@ -16,6 +16,7 @@ using namespace ir;
 // Bounds the size of a kernel, and with it the time to compile one.
 constexpr std::size_t max_group_size = 48;
 constexpr std::uint32_t max_stores = 8;
+constexpr std::int64_t least_many_rows = 32;
 
 struct Group {
   analysis::Domain domain;
@@ -27,10 +28,27 @@ struct Group {
   const Operation& last() const { return *members.back(); }
 };
 
+// On the CPU, what follows a reduction along memory takes one lane for each row. After many rows,
+// expensive work is several times as quick in a kernel of its own, with the rows in the lanes.
+bool starves_lanes(const Operation& operation, const Group& group) {
+  if (operation.category() != Category::reduction ||
+      std::ranges::count(operation.dims, operation.operands.front()->type.rank() - 1) == 0) {
+    return false;
+  }
+  const Size rows = operation.made_type().element_count();
+  return rows.constant().value_or(least_many_rows) >= least_many_rows &&
+         product(group.domain.extents()) == rows &&
+         std::ranges::any_of(
+             group.members, [](const Operation* each) { return each->info().traits.is_expensive; });
+}
+
 class Fuser : public Rewriter {
  public:
   Fuser(const Function& source, const Target& target)
-      : Rewriter(source), aliases_(source), group_of_(source.operations().size()) {
+      : Rewriter(source),
+        is_gpu_(target.gpu),
+        aliases_(source),
+        group_of_(source.operations().size()) {
     for (auto operation = source.operations().rbegin(); operation != source.operations().rend();
          ++operation) {
       const bool by_library = target.gpu && operation->category() == Category::matrix;
@@ -59,7 +77,8 @@ class Fuser : public Rewriter {
                                return run_time(user);
                              })->id];
     if (group == nullptr || group->last().parent != operation.parent ||
-        group->members.size() >= max_group_size || group->is_closed) {
+        group->members.size() >= max_group_size || group->is_closed ||
+        (!is_gpu_ && starves_lanes(operation, *group))) {
       return false;
     }
     const bool stored = std::ranges::any_of(
@@ -148,6 +167,7 @@ class Fuser : public Rewriter {
     }
   }
 
+  bool is_gpu_;
   analysis::Aliases aliases_;
   std::deque<Group> groups_;
   std::vector<Group*> group_of_;

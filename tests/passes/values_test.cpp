@@ -43,6 +43,16 @@ TEST_CASE("fuse makes one kernel of a row's producers, reductions and consumers"
         "= mul(%x, %r); yield %y; }; return %y");
 }
 
+TEST_CASE("fuse leaves expensive work on the sums of many rows to a kernel of its own") {
+  const auto groups = [](const std::string& results, const std::string& body) {
+    return occurrences(after({"fuse"}, program(results, body + " return %y")), "fused");
+  };
+  CHECK(groups("f32[B]", "%s = sum(%x, dims=[1]) %y = exp(%s)") == 0);
+  CHECK(groups("f32[B]", "%s = sum(%x, dims=[1]) %y = neg(%s)") == 1);
+  CHECK(groups("f32[8]", "%s = sum(%w, dims=[1]) %y = exp(%s)") == 1);
+  CHECK(groups("f32[8]", "%s = sum(%x, dims=[0]) %y = exp(%s)") == 1);
+}
+
 TEST_CASE("fuse stores a value that is needed later, and works inside loops") {
   check_contains(
       body_after({"fuse"}, program("f32[B, 8]",
