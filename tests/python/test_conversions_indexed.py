@@ -69,6 +69,15 @@ def test_a_mask_may_select_nothing():
     torch.testing.assert_close(compiled(x, order * 0, nothing), masks(x, order * 0, nothing))
 
 
+def test_rolls_along_memory_and_across_it():
+    def rolls(x):
+        along = [x.roll(shift, -1) for shift in (0, 1, -3, 24, 53)]
+        return [*along, x.T.roll(5, 0), x.roll(7), x.roll((2, -1), (0, 1)), x[:, ::2].roll(1, 1)]
+
+    x = torch.arange(30 * 24).view(30, 24)
+    torch.testing.assert_close(hostjit.from_torch(Function(rolls), (x,))(x), rolls(x))
+
+
 BY_INDEX = {
     "index_put": lambda x, ids: x.index_put((ids,), x[:2]),
     "index_fill": lambda x, ids: x.index_fill(0, ids, 1.0),

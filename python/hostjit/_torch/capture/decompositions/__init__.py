@@ -15,6 +15,7 @@ from hostjit._torch.capture.decompositions import (
     linalg,
     lists,
     searches,
+    shifts,
 )
 from hostjit._torch.capture.decompositions.table import OWN_DECOMPOSITIONS, Table, operations_named
 from hostjit._torch.importer.conversions import CONVERSIONS
@@ -29,6 +30,7 @@ __all__ = [
     "linalg",
     "lists",
     "searches",
+    "shifts",
 ]
 
 # PyTorch has decompositions of these too, though core ATen keeps them whole.
