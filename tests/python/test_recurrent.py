@@ -46,6 +46,18 @@ def test_gradients_under_jit(make):
     assert counts["compilations"] == 1
 
 
+def test_a_packed_sequence_is_refused_by_name():
+    class Packing(nn.LSTM):
+        def forward(self, x, lengths):
+            return super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths))[1]
+
+    layer, args = Packing(5, 7).eval(), (torch.randn(3, 2, 5), torch.tensor([3, 2]))
+    with pytest.raises(hostjit.ProgramError, match="PackedSequence"):
+        hostjit.from_torch(layer, args)
+    with pytest.raises(hostjit.ProgramError, match="PackedSequence"):
+        hostjit.jit(layer)(*args)
+
+
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_the_operations_that_cells_become_on_a_gpu(kind, bias):

@@ -103,6 +103,8 @@ CXX_SYMBOLS = {
 }
 # In the name that Dynamo gives an argument which is a module's buffer.
 BUFFER_MARK = "_buffers_"
+# The one of `variable_functions` that makes a `PackedSequence`.
+PACKING = "_pack_padded_sequence"
 # The attributes in which a tensor has its hooks.
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 # The modules whose frames lie between a test of a size and the shape environment.

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hostjit import _loops
+from hostjit._errors import ProgramError
 from hostjit._torch import cells, compat
 
 torch.library.define(
@@ -32,14 +33,26 @@ def as_loops() -> Iterator[None]:
         for kind in cells.GATES:
             wrap = functools.partial(functools.partial, _layers_or, kind)
             stack.enter_context(compat.wrapping(compat.variable_functions, kind, wrap))
+        wrap = functools.partial(functools.partial, _refuse_packing)
+        stack.enter_context(compat.wrapping(compat.variable_functions, compat.PACKING, wrap))
         yield
 
 
+def _is_traced(x: Tensor) -> bool:
+    """Other threads may run such layers meanwhile."""
+    return _loops.tracing.recorder is not None or isinstance(x, compat.FakeTensor)
+
+
+def _refuse_packing(original: Callable[..., Any], x: Tensor, *rest: Any) -> Any:
+    if _is_traced(x):
+        raise ProgramError("a PackedSequence is not supported: pass the padded batch, and mask it")
+    return original(x, *rest)
+
+
 def _layers_or(kind: str, original: Callable[..., Any], x: Tensor, *rest: Any) -> Any:
-    """Other threads may run such layers meanwhile. A packed sequence has its weights one later."""
-    is_traced = _loops.tracing.recorder is not None or isinstance(x, compat.FakeTensor)
+    """A packed sequence has its weights one later."""
     is_packed = not isinstance(rest[2], bool)
-    return _layers(kind, x, *rest) if is_traced and not is_packed else original(x, *rest)
+    return _layers(kind, x, *rest) if _is_traced(x) and not is_packed else original(x, *rest)
 
 
 def _layers(
