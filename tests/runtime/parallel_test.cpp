@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <filesystem>
 #include <vector>
 
 #include "runtime/cpu/parallel.hpp"
@@ -77,6 +78,14 @@ TEST_CASE("parallel_for inside a parallel region stays on its thread") {
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("parallel_for works on both sides of a fork") {
   REQUIRE(threads_of(2, 100, min_parallel_work) == 2);
+  // Those of a larger team may still be ending. GCC 12's ASan does not guard its allocator against
+  // a fork, so the child would wait for a lock that one of them held.
+  const auto threads = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+  };
+  for (int patience = 0; threads() > 2 && patience < 2000; ++patience) {
+    usleep(1000);
+  }
   const pid_t child = fork();
   if (child == 0) {
     alarm(30);
