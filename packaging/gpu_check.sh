@@ -57,7 +57,8 @@ rehearse() (
   python=${1:-$scratch/environment/bin/python}
   if (($# == 0)); then
     "$uv" venv --quiet --python "$(find_python 3.12)" "$scratch/environment"
-    "$uv" pip install --quiet --python "$python" numpy 'torch==2.11.*' transformers
+    # Each part imports PyTorch anew, against the clock.
+    "$uv" pip install --quiet --compile-bytecode --python "$python" numpy 'torch==2.11.*' transformers
   fi
   tar -xzf "$archive" -C "$scratch"
   "$python" "$scratch/$name/check.py" --rehearse --out dist/rehearsal "${@:2}"
