@@ -128,3 +128,8 @@ def assert_like_eager(compiled, function, make_arguments):
 def _strides(tensor):
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return [stride for size, stride in steps if size > 1 and tensor.numel()]
+
+
+def error(got, wanted):
+    got, wanted = torch.as_tensor(got).float(), torch.as_tensor(wanted).float()
+    return ((got - wanted).norm() / wanted.norm()).item()

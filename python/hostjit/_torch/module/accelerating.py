@@ -3,7 +3,7 @@
 import copy
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -80,7 +80,7 @@ class _Forward:
         self, tensors: Mapping[str, torch.Tensor], others: dict[str, Any], batch: int
     ) -> CompiledModule:
         plain = copy.copy(self._model)
-        del vars(plain)["forward"]
+        vars(plain)["forward"] = _taking([*tensors, *others], type(plain).forward.__get__(plain))
         # The model's own call runs these around this one.
         compat.drop_forward_hooks(plain)
         example, shapes = {}, torch.export.ShapesCollection()
@@ -94,6 +94,17 @@ class _Forward:
             example[name] = tensor.new_full(sizes, name == "attention_mask")
             shapes[example[name]] = {dim: Dim.AUTO for dim in dims if sizes[dim] > 1}
         return hostjit.from_torch(plain, (), example | others, shapes, **self._options)
+
+
+def _taking(names: Sequence[str], method: Callable[..., Any]) -> Callable[..., Any]:
+    """With dynamic sizes, PyTorch 2.11 exports no call that passes something to `**kwargs`."""
+
+    def forward(**given: Any) -> Any:
+        return method(**given)
+
+    keywords = [inspect.Parameter(it, inspect.Parameter.KEYWORD_ONLY) for it in names]
+    vars(forward)["__signature__"] = inspect.Signature(keywords)
+    return forward
 
 
 def _fixed_sizes(tensor: torch.Tensor) -> tuple[int, ...]:
