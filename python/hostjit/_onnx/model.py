@@ -9,6 +9,7 @@ import numpy as np
 
 from hostjit import _keys, _native
 from hostjit._errors import ArgumentError, Error, ProgramError
+from hostjit._garbage import without_collections
 from hostjit._onnx.interface import ASSUMED, Case, Interface, Port
 
 if TYPE_CHECKING:
@@ -212,6 +213,7 @@ class OnnxModel:
         _native.save(self._general.function, path, self._general.interface.text(), {})
 
 
+@without_collections()
 def compile_model(given: object, options: _native.Options) -> OnnxModel:
     try:
         from hostjit._onnx.importer import Importer

@@ -1,13 +1,11 @@
 """Turns a model of Transformers', or its name, into a `LanguageModel`."""
 
-import contextlib
 import dataclasses
 import fnmatch
-import gc
 import json
 import numbers
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ import transformers
 
 from hostjit import _native, _precision
 from hostjit._errors import Error, ProgramError
+from hostjit._garbage import without_collections
 from hostjit._generation.model import Description, LanguageModel
 from hostjit._generation.program import Sizes
 from hostjit._torch import compat
@@ -26,19 +25,7 @@ from hostjit._torch.decoders import identity, weights
 _DEFAULT_LENGTH = 2048
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Importing and tracing make millions of lasting objects, which Python would keep visiting."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collections()
+@without_collections()
 def compile_model(
     given: Any,
     max_length: Any,

@@ -10,6 +10,7 @@ import torch
 
 from hostjit import _loops, _native
 from hostjit._errors import ArgumentError, ProgramError, RetraceWarning
+from hostjit._garbage import without_collections
 from hostjit._torch import compat
 from hostjit._torch.backend import native
 from hostjit._torch.compat import pytree
@@ -81,7 +82,7 @@ class JitFunction:
             raise ArgumentError(
                 "a jit function cannot be called under torch.func: put jit outermost"
             )
-        with self._turns:
+        with self._turns, without_collections():
             variant = self._add_variant(leaves, spec, form, modes)
         if (result := variant.run(leaves)) is MISS:
             raise variant.refusal or ProgramError(
