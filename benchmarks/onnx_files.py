@@ -22,12 +22,14 @@ COLD = (
 
 
 def race(*calls: partial) -> list[float]:
-    """The least of each, in turns. A turn outlasts the spinning of the others' threads."""
+    """The least of each, in turns. A pause lets the others' threads stop spinning."""
     count = timing.calls_a_round(calls[0], ())
-    turns = [
-        [min(timing.mean_seconds(it, (), count) for _ in range(2)) for it in calls]
-        for _ in range(3)
-    ]
+
+    def turn(call: partial) -> float:
+        time.sleep(0.2)
+        return min(timing.mean_seconds(call, (), count) for _ in range(3))
+
+    turns = [list(map(turn, calls)) for _ in range(3)]
     return np.median(turns, 0).tolist()
 
 
@@ -93,7 +95,7 @@ def growth(names: list[str], threads: int) -> None:
         hostjit.from_onnx(model, threads=threads)
         return time.perf_counter() - start
 
-    _, few, many = map(seconds, (10, 400, 4000))
+    few, many = np.median([[seconds(400), seconds(4000)] for _ in range(5)], 0)
     print(f"2,000 nodes load in {few:.2f} s, and 20,000 in {many / few:.1f}x that")
 
 
