@@ -9,7 +9,7 @@ import transformers
 from torch import nn
 
 import hostjit
-from front_ends import error
+from front_ends import counting, error
 
 
 @pytest.fixture(autouse=True)
@@ -68,11 +68,11 @@ def classifier(folder):
 )
 def test_one_line_compiles_once_for_all_sizes(folder, make, precision, skip_padding):
     plain, run = make(folder)
-    fast, before = copy.deepcopy(plain), hostjit.counts()
-    assert hostjit.accelerate(fast, precision=precision, skip_padding=skip_padding) is fast
-    for texts in (TEXTS[:1], TEXTS, TEXTS[2:4]):
-        assert error(run(fast, texts), run(plain, texts)) < (1e-5 if precision == "exact" else 0.03)
-    made = {name: it - before[name] for name, it in hostjit.counts().items()}
+    fast, bound = copy.deepcopy(plain), 1e-5 if precision == "exact" else 0.03
+    with counting() as made:
+        assert hostjit.accelerate(fast, precision=precision, skip_padding=skip_padding) is fast
+        for texts in (TEXTS[:1], TEXTS, TEXTS[2:4]):
+            assert error(run(fast, texts), run(plain, texts)) < bound
     assert (made["compilations"], made["fallbacks"]) == (1, 0)
     assert made["native_calls"] > 3 if skip_padding else made["native_calls"] == 3
 
